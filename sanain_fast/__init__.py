@@ -1,0 +1,29 @@
+"""Affine-invariant classifiers on fast steerable convolutions.
+
+The names load on first use, so that the command line can answer without importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sanain_fast import models, nn
+    from sanain_fast.nn import SANAIN
+    from sanain_fast.ops.backends import use_backend
+
+__version__ = "0.1.0"
+__all__ = ["SANAIN", "models", "nn", "use_backend"]
+
+_HOMES = {"SANAIN": "nn", "use_backend": "ops.backends"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__ or name == "ops":
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+"""Ready-made backbones."""
+
+from sanain_fast.models.catalogue import create
+
+__all__ = ["create"]

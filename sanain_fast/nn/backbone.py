@@ -1,0 +1,41 @@
+"""A steerable classifier whose first and last steps SANAIN can fuse with its own."""
+
+from torch import Tensor, nn
+
+from sanain_fast import ops
+from sanain_fast.nn.conv import SteerableConv
+from sanain_fast.nn.fieldwise import Downsample
+
+
+class Backbone(nn.Module):
+    """`stem`, then `body` down to `features` invariant channels, a spatial mean and a linear map.
+
+    With `halve`, the input is downsampled before the stem: a stride of 2 that treats both edges
+    alike.
+    """
+
+    def __init__(
+        self,
+        stem: SteerableConv,
+        body: list[nn.Module],
+        features: int,
+        num_classes: int,
+        halve: bool = False,
+    ) -> None:
+        super().__init__()
+        self.halve = Downsample(stem.in_type) if halve else None
+        self.stem = stem
+        self.body = nn.Sequential(*body)
+        self.classifier = nn.Linear(features, num_classes)
+
+    def forward(self, x: Tensor, _scale: Tensor | None = None) -> Tensor:
+        """Return the logits. SANAIN gives its stretches too, and gets those of every copy and
+        pixel, as [copies · batch, classes, pixels], which `copy_moments` then averages."""
+        if self.halve is None:
+            first = self.stem(x, _scale)
+        else:
+            copies = x if _scale is None else ops.warp_copies(x, _scale).flatten(0, 1)
+            first = self.stem(self.halve(copies))
+        features = self.body(first).flatten(2)
+        logits: Tensor = self.classifier(features.mean(2) if _scale is None else features.mT)
+        return logits if _scale is None else logits.mT

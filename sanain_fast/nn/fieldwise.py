@@ -1,0 +1,114 @@
+"""Layers that treat each field alone: norm, nonlinearity and downsampling."""
+
+import torch
+from torch import Tensor, nn
+
+from sanain_fast import ops
+from sanain_fast._checks import one_of, whole_number
+from sanain_fast.nn.layer import SteerableLayer, default_samples
+from sanain_fast.ops.field_norm_act import check_options
+from sanain_fast.steerable.fields import FieldType
+
+
+class _Fieldwise(SteerableLayer):
+    def __init__(
+        self, in_type: FieldType, activation: str | None, pool: str | None, samples: int | None
+    ) -> None:
+        super().__init__(in_type, in_type)
+        samples = default_samples(in_type) if samples is None else samples
+        self._activation = "none" if activation is None else activation
+        self._pool = "none" if pool is None else pool
+        self._samples = whole_number("samples", samples, 1)
+        check_options(self._field, self._activation, self._samples, self._pool)
+
+    def _run(self, x: Tensor, *tensors: Tensor | None, eps: float | None) -> tuple[Tensor, Tensor]:
+        self._check(x)
+        return ops.field_norm_act(
+            x,
+            *tensors,
+            field=self._field,
+            normalize=eps is not None,
+            eps=eps or 0.0,
+            activation=self._activation,
+            samples=self._samples,
+            pool=self._pool,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, activation={self._activation}, pool={self._pool}"
+
+
+class FieldActivation(_Fieldwise):
+    """ReLU or ELU, as `activation` is "relu" or "elu".
+
+    On regular SO2 fields this is the Fourier nonlinearity: the field is evaluated at `samples`
+    angles, 4·(max_frequency + 1) by default, activated there and transformed back.
+    """
+
+    def __init__(
+        self, in_type: FieldType, activation: str = "relu", *, samples: int | None = None
+    ) -> None:
+        one_of("activation", activation, ("relu", "elu"))
+        super().__init__(in_type, activation, None, samples)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._run(x, eps=None)[0]
+
+
+class Downsample(_Fieldwise):
+    """Halve each axis, rounding down, by "avg" or "max" pooling.
+
+    The window is 2 on an even size and 3 on an odd one, so that both edges are treated alike and
+    quarter turns stay exact. An axis of size 1 is kept.
+    """
+
+    def __init__(self, in_type: FieldType, pool: str = "avg") -> None:
+        one_of("pool", pool, ("avg", "max"))
+        super().__init__(in_type, None, pool, None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._run(x, eps=None)[0]
+
+
+class FieldBatchNorm(_Fieldwise):
+    """Batch norm with one mean, variance, weight and bias a field.
+
+    The same pass can go on to add a residual, given to `forward`, and to apply a
+    `FieldActivation` and a `Downsample`, whose arguments `activation`, `samples` and `pool` are.
+    The other arguments are those of `torch.nn.BatchNorm2d`.
+    """
+
+    def __init__(
+        self,
+        in_type: FieldType,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        activation: str | None = None,
+        pool: str | None = None,
+        samples: int | None = None,
+    ) -> None:
+        super().__init__(in_type, activation, pool, samples)
+        # This only holds the state, where torch's tools for batch norms will find it.
+        self.norm = nn.BatchNorm1d(in_type.count, eps, momentum, affine, track_running_stats)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        norm = self.norm
+        given = (None, None) if norm.training else (norm.running_mean, norm.running_var)
+        y, statistics = self._run(x, norm.weight, norm.bias, *given, residual, eps=norm.eps)
+        if norm.training and norm.track_running_stats:
+            self._track(statistics, x.numel() // self.in_type.count)
+        return y
+
+    @torch.no_grad()
+    def _track(self, statistics: Tensor, values: int) -> None:
+        norm = self.norm
+        assert norm.running_mean is not None and norm.running_var is not None
+        assert norm.num_batches_tracked is not None
+        norm.num_batches_tracked.add_(1)
+        mean, variance = statistics.to(norm.running_mean.dtype)
+        rate = 1 / norm.num_batches_tracked.to(mean) if norm.momentum is None else norm.momentum
+        norm.running_mean.lerp_(mean, rate)
+        norm.running_var.lerp_(variance * (values / max(values - 1, 1)), rate)

@@ -1,0 +1,36 @@
+"""What every steerable layer has: the types of its input and output."""
+
+from torch import Tensor, nn
+
+from sanain_fast.ops import checks
+from sanain_fast.steerable.fields import FieldType, group_named
+
+
+def field_type(name: str, value: object) -> FieldType:
+    if not isinstance(value, FieldType):
+        raise TypeError(f"{name} must be a sanain_fast.nn.FieldType, got {value!r}")
+    return value
+
+
+def default_samples(fields: FieldType) -> int:
+    """Return how many angles to evaluate a field at. A multiple of 4 keeps quarter turns exact."""
+    return 4 * ((fields.max_frequency or 0) + 1)
+
+
+class SteerableLayer(nn.Module):
+    def __init__(self, in_type: FieldType, out_type: FieldType) -> None:
+        super().__init__()
+        self.in_type = field_type("in_type", in_type)
+        self.out_type = field_type("out_type", out_type)
+        # Plain copies, which torch.compile reads without tracing the group theory.
+        self._field = in_type.field
+        self._channels = in_type.channels
+        self._ndim = group_named(in_type.group).ndim
+
+    def _check(self, x: Tensor) -> None:
+        checks.feature_map("x", x, self._ndim)
+        if x.shape[1] != self._channels:
+            raise ValueError(f"x must have {self._channels} channels, got shape {list(x.shape)}")
+
+    def extra_repr(self) -> str:
+        return f"{self.in_type.count} × {self._field}"

@@ -1,0 +1,170 @@
+"""SANAIN: a backbone averaged over copies of its input, stretched by a learned amount."""
+
+import math
+from numbers import Real
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sanain_fast import ops
+from sanain_fast._checks import one_of, whole_number
+from sanain_fast.nn.backbone import Backbone
+from sanain_fast.nn.escnn_bridge import call_on_tensor
+from sanain_fast.ops import checks
+
+
+class SANAINOutput(NamedTuple):
+    """loss = cross_entropy - range_weight · theta + variance_weight · variance."""
+
+    loss: Tensor
+    logits: Tensor
+    cross_entropy: Tensor
+    theta: Tensor
+    variance: Tensor
+
+
+def _number(name: str, value: object, least: float) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not least <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least {least}, got {value}")
+    return float(value)
+
+
+class SANAIN(nn.Module):
+    """Average `backbone` over copies of each input, stretched by σ = exp(ε·θ), ε in [-1, 1].
+
+    Args:
+        backbone: any module from images or volumes to [batch, outputs].
+        copies: how many stretched copies of each input the backbone sees.
+        scaling: "uniaxial" stretches the last axis and "isotropic" all of them. "crossed" applies
+            one σ along each axis in turn, so `copies` must be a multiple of the number of axes.
+            In `eval()` it keeps a backbone's invariance to quarter turns exact.
+        init_range: exp(θ) at the start. 1 turns the stretch off.
+        learn_range: whether θ is a parameter.
+        range_weight: the loss's reward for θ.
+        variance_weight: its penalty on the outputs' variance over copies.
+        eval_sampling: in `eval()`, "midpoints" spreads ε evenly, so that predictions repeat, and
+            "random" draws it as in training.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        copies: int = 2,
+        scaling: str = "uniaxial",
+        init_range: float = 1.25,
+        learn_range: bool = True,
+        range_weight: float = 0.1,
+        variance_weight: float = 1e-3,
+        eval_sampling: str = "midpoints",
+    ) -> None:
+        super().__init__()
+        if not isinstance(backbone, nn.Module):
+            raise TypeError(f"backbone must be a torch.nn.Module, got {type(backbone).__name__}")
+        one_of("scaling", scaling, ("uniaxial", "isotropic", "crossed"))
+        one_of("eval_sampling", eval_sampling, ("midpoints", "random"))
+        self.backbone = backbone
+        self.copies = whole_number("copies", copies, 1)
+        self.scaling = scaling
+        self.range_weight = _number("range_weight", range_weight, 0)
+        self.variance_weight = _number("variance_weight", variance_weight, 0)
+        self.eval_sampling = eval_sampling
+
+        theta = max(math.log(_number("init_range", init_range, 1)), 1e-20)  # softplus is never 0
+        raw = torch.tensor(math.log(math.expm1(theta)))
+        self.raw_theta: Tensor = nn.Parameter(raw) if learn_range else nn.Buffer(raw)
+
+    @property
+    def scale_range(self) -> tuple[float, float]:
+        """The smallest and largest stretch, exp(-θ) and exp(θ)."""
+        theta = F.softplus(self.raw_theta.detach()).item()
+        return math.exp(-theta), math.exp(theta)
+
+    def forward(
+        self, x: Tensor, target: Tensor | None = None, *, eps: Tensor | None = None
+    ) -> Tensor | SANAINOutput:
+        """Return the logits or, given class indices as `target`, the loss with its terms.
+
+        `eps` is [copies, batch], in [-1, 1], and replaces the draw. Under "crossed", copy k is
+        stretched along the (k mod axes)-th axis from the end.
+        """
+        self._check(x, target, eps)
+        precise = torch.promote_types(x.dtype, torch.float32)
+        theta = F.softplus(self.raw_theta.to(precise))
+        eps = self._draw(x, precise) if eps is None else eps.to(precise)
+        scale = self._along_axes(eps * theta, x.ndim - 2).exp()
+
+        outputs = self._run_backbone(x, scale).unflatten(0, (self.copies, x.shape[0]))
+        logits, spread, entropies = ops.copy_moments(outputs, target)
+        logits = logits.to(outputs.dtype)
+        if target is None:
+            return logits
+        cross_entropy, variance = entropies.mean(), spread.mean()
+        loss = cross_entropy - self.range_weight * theta + self.variance_weight * variance
+        return SANAINOutput(loss, logits, cross_entropy, theta, variance)
+
+    def _check(self, x: Tensor, target: Tensor | None, eps: Tensor | None) -> None:
+        for name, value in (("target", target), ("eps", eps)):
+            if value is not None:
+                checks.tensor(name, value)
+        checks.feature_map("x", x, 2, 3)
+        checks.same_device("x", x, self.raw_theta, "the model")
+        held = self.raw_theta.dtype
+        if x.dtype != held and torch.float64 in (x.dtype, held):
+            raise TypeError(f"x has dtype {x.dtype}, but the model has dtype {held}")
+        if self.scaling == "crossed" and self.copies % (x.ndim - 2):
+            raise ValueError(
+                f"copies must be a multiple of {x.ndim - 2} for scaling='crossed' on "
+                f"{x.ndim - 2}D input, got {self.copies}"
+            )
+        if eps is not None:
+            if eps.shape != (self.copies, x.shape[0]):
+                raise ValueError(
+                    f"eps must have shape [copies, batch] = [{self.copies}, {x.shape[0]}], "
+                    f"got {list(eps.shape)}"
+                )
+            checks.same_device("eps", eps, x)
+
+    def _draw(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return ε as [copies, batch]. Crossed copies share theirs within a group."""
+        members = x.ndim - 2 if self.scaling == "crossed" else 1
+        groups = self.copies // members
+        if self.training or self.eval_sampling == "random":
+            eps = 2 * torch.rand(groups, 1, x.shape[0], dtype=dtype, device=x.device) - 1
+        else:
+            eps = (2 * torch.arange(groups, dtype=dtype, device=x.device) + 1) / groups - 1
+            if groups == 1 and members > 1:
+                eps = eps + 0.5  # the midpoint, 0, would make the copies equal
+            eps = eps[:, None, None]
+        return eps.expand(groups, members, x.shape[0]).flatten(0, 1)
+
+    def _along_axes(self, log_scale: Tensor, ndim: int) -> Tensor:
+        """Spread log σ, [copies, batch], over the axes that each copy stretches."""
+        if self.scaling == "isotropic":
+            return log_scale[..., None].expand(-1, -1, ndim)
+        if self.scaling == "uniaxial":
+            return F.pad(log_scale[..., None], (ndim - 1, 0))
+        turns = torch.eye(ndim, dtype=log_scale.dtype, device=log_scale.device).flip(1)
+        return log_scale[..., None] * turns.repeat(self.copies // ndim, 1)[:, None]
+
+    def _run_backbone(self, x: Tensor, scale: Tensor) -> Tensor:
+        if isinstance(self.backbone, Backbone):
+            class_maps: Tensor = self.backbone(x, scale)
+            return class_maps
+        copies = ops.warp_copies(x, scale).flatten(0, 1)
+        outputs = call_on_tensor(self.backbone, copies)
+        checks.tensor("the backbone's output", outputs)
+        shape = outputs.shape
+        if len(shape) < 2 or shape[0] != copies.shape[0] or any(size != 1 for size in shape[2:]):
+            raise ValueError(
+                f"backbone must return [batch, outputs], but gave {list(shape)} "
+                f"for an input of {list(copies.shape)}"
+            )
+        flat: Tensor = outputs.flatten(1)
+        return flat
+
+    def extra_repr(self) -> str:
+        return f"copies={self.copies}, scaling={self.scaling}, eval_sampling={self.eval_sampling}"

@@ -1,0 +1,9 @@
+"""The ops at `torch.ops.sanain_fast`: their checks, their gradients and their backends."""
+
+from sanain_fast.ops.copy_moments import copy_moments
+from sanain_fast.ops.field_norm_act import field_norm_act
+from sanain_fast.ops.steerable_conv import steerable_conv
+from sanain_fast.ops.warp_conv import warp_conv
+from sanain_fast.ops.warp_copies import warp_copies
+
+__all__ = ["copy_moments", "field_norm_act", "steerable_conv", "warp_conv", "warp_copies"]

@@ -1,0 +1,54 @@
+"""The op `copy_moments`."""
+
+import torch
+from torch import Tensor
+
+from sanain_fast.ops import checks
+from sanain_fast.ops.registry import Op
+from sanain_fast.reference import copy_moments as reference
+from sanain_fast.reference._tensors import is_plain
+
+
+def copy_moments(outputs: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Average over any spatial axes, then reduce the copies.
+
+    Args:
+        outputs: [copies, batch, classes, *spatial].
+        target: [batch], class indices as int64. Their range is checked on the CPU only, since
+            reading them would stall a GPU.
+
+    Returns:
+        In float32 or wider: the mean and the variance over copies, each [batch, classes], and
+        the cross-entropy of that mean, [batch], which is empty without a target.
+    """
+    mean, variance, cross_entropy = _call(outputs, target)
+    return mean, variance, cross_entropy
+
+
+def check(outputs: Tensor, target: Tensor | None) -> None:
+    if outputs.ndim < 3 or any(size == 0 for size in (outputs.shape[0], *outputs.shape[2:])):
+        raise ValueError(
+            "outputs must have shape [copies, batch, classes, *spatial] with at least one copy "
+            f"and class, got {list(outputs.shape)}"
+        )
+    checks.floating("outputs", outputs)
+    if target is None:
+        return
+    _, batch, classes = outputs.shape[:3]
+    if target.shape != (batch,):
+        raise ValueError(f"target must have shape [{batch}], got {list(target.shape)}")
+    if target.dtype != torch.int64:
+        raise TypeError(f"target must hold class indices of dtype torch.int64, got {target.dtype}")
+    checks.same_device("target", target, outputs, "the model's output")
+    if target.is_cpu and is_plain(target) and (stray := (target < 0) | (target >= classes)).any():
+        raise ValueError(f"target must be from 0 to {classes - 1}, got {int(target[stray][0])}")
+
+
+OP = Op(
+    "copy_moments",
+    "Tensor outputs, Tensor? target",
+    "(Tensor, Tensor, Tensor)",
+    check,
+    reference.copy_moments,
+)
+_call = OP.overload

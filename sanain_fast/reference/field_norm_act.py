@@ -1,0 +1,85 @@
+"""Per-field batch norm, then a residual sum, a nonlinearity and symmetric downsampling."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sanain_fast.reference._tensors import constant, wide
+from sanain_fast.reference.steerable_conv import invariant_direction
+from sanain_fast.steerable.fields import fourier_samples, representation
+from sanain_fast.steerable.group import Array
+
+ACTIVATIONS = {"none": lambda values: values, "relu": F.relu, "elu": F.elu}
+POOLS = ("none", "avg", "max")
+
+
+def pool_windows(sizes: Sequence[int]) -> list[int]:
+    """Return the window on each axis that, at stride 2, covers it from one edge to the other.
+
+    Mirroring the input then mirrors the output, which keeps quarter turns exact at any size.
+    """
+    return [1 if size == 1 else 3 if size % 2 else 2 for size in sizes]
+
+
+def _fourier_matrix(field: str, samples: int, which: int) -> Array:
+    return fourier_samples(field, samples)[which]
+
+
+def fourier_matrices(like: Tensor, field: str, samples: int) -> tuple[Tensor, Tensor]:
+    """Return the maps from a field to its samples and back."""
+    to_samples, back = (constant(like, _fourier_matrix, field, samples, i) for i in (0, 1))
+    return to_samples, back
+
+
+def _downsample(x: Tensor, pool: str) -> Tensor:
+    pools = {"avg": (F.avg_pool2d, F.avg_pool3d), "max": (F.max_pool2d, F.max_pool3d)}
+    result: Tensor = pools[pool][x.ndim - 4](x, pool_windows(x.shape[2:]), 2)
+    return result
+
+
+def field_norm_act(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    residual: Tensor | None,
+    field: str,
+    normalize: bool,
+    eps: float,
+    activation: str,
+    samples: int,
+    pool: str,
+) -> tuple[Tensor, Tensor]:
+    fields = representation(field)
+    y = x.to(wide(x.dtype)).flatten(2).unflatten(1, (-1, fields.size))  # [batch, field, size, px]
+    shifted = invariant_direction(y, field)[:, None]
+    statistics = y.new_empty(0)
+
+    if normalize:
+        if mean is None or variance is None:
+            mean = (y if fields.permutes else y[:, :, :1]).mean((0, 2, 3))
+            variance = (y - mean[:, None, None] * shifted).square().mean((0, 2, 3))
+            statistics = torch.stack([mean, variance]).detach()
+        else:
+            mean, variance = mean.detach().to(y.dtype), variance.detach().to(y.dtype)
+        y = (y - mean[:, None, None] * shifted) * torch.rsqrt(variance + eps)[:, None, None]
+    if weight is not None:
+        y = y * weight[:, None, None]
+    if bias is not None:
+        y = y + bias[:, None, None] * shifted
+    if residual is not None:
+        y = y + residual.reshape(y.shape)
+
+    if fields.permutes or activation == "none":
+        y = ACTIVATIONS[activation](y)
+    else:
+        to_samples, back = fourier_matrices(y, field, samples)
+        y = back @ ACTIVATIONS[activation](to_samples @ y)
+
+    y = y.reshape(x.shape)
+    if pool != "none":
+        y = _downsample(y, pool)
+    return y.to(x.dtype), statistics

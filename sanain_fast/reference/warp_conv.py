@@ -1,0 +1,35 @@
+"""The steerable convolution of each stretched copy, or its mean and variance over the copies."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sanain_fast.reference._tensors import wide
+from sanain_fast.reference.copy_moments import mean_and_variance
+from sanain_fast.reference.steerable_conv import steerable_conv
+from sanain_fast.reference.warp_copies import warp_copies
+
+
+def stack_moments(copies: Tensor) -> Tensor:
+    """Return [mean, variance] over the first axis."""
+    return torch.stack(mean_and_variance(copies.to(wide(copies.dtype)))).to(copies.dtype)
+
+
+def warp_conv(
+    x: Tensor,
+    scale: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    source: str,
+    target: str,
+    kernel_size: int,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: int,
+    moments: bool,
+) -> Tensor:
+    copies = warp_copies(x, scale).flatten(0, 1)
+    y = steerable_conv(copies, weight, bias, source, target, kernel_size, stride, padding, dilation)
+    y = y.unflatten(0, scale.shape[:2])
+    return stack_moments(y) if moments else y

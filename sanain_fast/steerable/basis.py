@@ -1,0 +1,127 @@
+"""The basis of steerable filters between two kinds of field.
+
+A basis filter takes one irrep of the source, filters it with one ring × harmonic stencil, and
+couples the result to one irrep of the target. Together they span what escnn's `R2Conv` and
+`R3Conv` span by default. Checkpoints hold one weight for each, so their order, sign and scale
+must never change.
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sanain_fast.steerable.fields import Representation, representation
+from sanain_fast.steerable.group import Array, Group
+
+MAX_KERNEL_SIZE = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """One basis filter: `tensor` joins these irrep components through these stencils."""
+
+    target: slice
+    source: slice
+    stencils: slice
+    tensor: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    source: Representation
+    target: Representation
+    dilation: int
+    stencils: Array  # [stencil, *kernel]
+    couplings: tuple[Coupling, ...]
+
+    def __len__(self) -> int:
+        return len(self.couplings)
+
+    @property
+    def ndim(self) -> int:
+        return self.source.group.ndim
+
+    @property
+    def kernel_size(self) -> int:
+        return int(self.stencils.shape[-1])
+
+    @cached_property
+    def filters(self) -> Array:
+        """The dense filters, as [filter, target channel, source channel, *kernel]."""
+        taps = self.stencils.reshape(len(self.stencils), -1)
+        filters = np.empty((len(self), self.target.size, self.source.size, taps.shape[1]))
+        for dense, c in zip(filters, self.couplings, strict=True):
+            spread = self.source.to_irreps[c.source].T @ (c.tensor @ taps[c.stencils])
+            dense[...] = np.tensordot(self.target.to_irreps[c.target].T, spread, 1)
+        return filters.reshape(*filters.shape[:3], *self.stencils.shape[1:])
+
+    @cached_property
+    def fan_in(self) -> Array:
+        """For each filter, how many feed its target irrep. Each adds unit variance there."""
+        starts = np.array([c.target.start for c in self.couplings])
+        return np.bincount(starts)[starts].astype(np.float64)
+
+    @cached_property
+    def adjoint(self) -> "Basis":
+        """The basis whose convolution, with the same weights, is this one's transpose."""
+        mirrored = np.flip(self.stencils, tuple(range(1, self.stencils.ndim)))
+        couplings = tuple(
+            Coupling(c.source, c.target, c.stencils, c.tensor.swapaxes(0, 1))
+            for c in self.couplings
+        )
+        return Basis(self.target, self.source, self.dilation, mirrored, couplings)
+
+
+def _stencils(group: Group[Any], kernel_size: int, dilation: int) -> list[tuple[Any, Array]]:
+    """Return ring × harmonic on the filter's grid, irrep by irrep, as [irrep size, taps]."""
+    grid = np.indices([kernel_size] * group.ndim).reshape(group.ndim, -1)[::-1]
+    points = (grid - (kernel_size - 1) / 2) * dilation
+    points[1:] *= -1  # rows and slices count against y and z
+    distance = np.linalg.norm(points, axis=0)
+    directions = points / np.where(distance > 0, distance, 1)
+
+    radii = range(0, (kernel_size + 1) // 2 * dilation, dilation)
+    stencils = []
+    for radius in radii:
+        width = 0.005 if radius == 0 else 0.4 if radius == radii[-1] else 0.6
+        ring = np.exp(-0.5 * ((distance - radius) / width) ** 2)
+        for frequency in range(group.highest_frequency(radius, kernel_size) + 1):
+            for irrep, angular in group.harmonics(frequency, directions):
+                values = ring * angular
+                if (energy := np.sum(values**2) / len(values)) > 1e-15:
+                    stencils.append((irrep, values / np.sqrt(energy)))
+    return stencils
+
+
+@cache
+def filter_basis(source: str, target: str, kernel_size: int, dilation: int) -> Basis:
+    """Return the basis from fields named `source` to fields named `target`."""
+    fields_in, fields_out = representation(source), representation(target)
+    group = fields_in.group
+    if fields_out.group is not group:
+        raise ValueError(f"the input and output fields must share a group, got {source}, {target}")
+    if not 1 <= kernel_size <= MAX_KERNEL_SIZE:
+        raise ValueError(f"kernel_size must be from 1 to {MAX_KERNEL_SIZE}, got {kernel_size}")
+    if dilation < 1:
+        raise ValueError(f"dilation must be at least 1, got {dilation}")
+
+    stencils = _stencils(group, kernel_size, dilation)
+    couplings, start = [], 0
+    for stencil_irrep, values in stencils:
+        members = slice(start, start + len(values))
+        start = members.stop
+        for (irrep_out, rows), (irrep_in, columns) in product(fields_out.irreps, fields_in.irreps):
+            for tensor in group.couplings(irrep_out, irrep_in, stencil_irrep):
+                if (energy := np.sum((tensor @ values) ** 2) / len(tensor)) > 1e-15:
+                    couplings.append(Coupling(rows, columns, members, tensor / np.sqrt(energy)))
+    if not couplings:
+        raise ValueError(
+            f"kernel_size={kernel_size} with dilation={dilation} has no tap on a ring of the "
+            "steerable basis. Use an odd kernel_size, and Downsample to halve the resolution"
+        )
+    stacked = np.concatenate([values for _, values in stencils])
+    shaped = stacked.reshape(-1, *[kernel_size] * group.ndim)
+    return Basis(fields_in, fields_out, dilation, shaped, tuple(couplings))

@@ -1,0 +1,86 @@
+"""The groups of the plane, C_N, D_N and SO(2), in closed form."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from sanain_fast.steerable.group import Array, Group
+
+
+@dataclass(frozen=True)
+class Wave:
+    """An irrep, as the complex number z = Σ axes[c]·x[c] of its real components x.
+
+    A turn by α multiplies z by exp(i·frequency·α), and the reflection conjugates it.
+    """
+
+    frequency: int
+    axes: tuple[complex, ...]
+
+
+_REAL, _COMPLEX = (1,), (1, 1j)
+
+
+class PlanarGroup(Group[Wave]):
+    """`turns` equal rotations, or all of them if None, with or without the reflection x → -x.
+
+    A regular field lists the rotations counter-clockwise, then the same after the reflection.
+    An SO(2) field lists frequency 0, then the cosine and sine of each further frequency.
+    Both orders are escnn's.
+    """
+
+    ndim = 2
+    trivial = Wave(0, _REAL)
+
+    def __init__(self, turns: int | None, reflects: bool = False) -> None:
+        self.turns = turns
+        self.reflects = reflects
+        self.finite = turns is not None
+
+    def regular(self, max_frequency: int | None) -> list[tuple[Wave, Array]]:
+        if self.turns is None:
+            assert max_frequency is not None
+            rows = np.eye(2 * max_frequency + 1)
+            waves = [Wave(m, _COMPLEX) for m in range(1, max_frequency + 1)]
+            pairs = [(w, rows[2 * w.frequency - 1 : 2 * w.frequency + 1]) for w in waves]
+            return [(self.trivial, rows[:1]), *pairs]
+
+        irreps = []
+        for m, start in product(range(self.turns // 2 + 1), _COMPLEX if self.reflects else _REAL):
+            wave = Wave(m, (start,) if 2 * m % self.turns == 0 else _COMPLEX)
+            turned = np.exp(2j * np.pi * m * np.arange(self.turns) / self.turns)
+            orbit = np.outer([start, np.conj(start)] if self.reflects else [start], turned)
+            rows = np.outer(np.conj(wave.axes), orbit).real
+            irreps.append((wave, rows * np.sqrt(len(rows) / np.sum(rows**2))))
+        return irreps
+
+    def highest_frequency(self, radius: int, kernel_size: int) -> int:
+        if radius == kernel_size // 2:
+            return min(2 * radius, 2)
+        return max(2 * radius - (radius + 1) % 2, 0)
+
+    def harmonics(self, frequency: int, directions: Array) -> list[tuple[Wave, Array]]:
+        x, y = directions
+        wave = Wave(frequency, _COMPLEX if frequency else _REAL)
+        from_mirror = y - 1j * x  # angles start at the vertical, the axis of the reflection
+        return [(wave, np.outer(np.conj(wave.axes), from_mirror**frequency).real)]
+
+    def couplings(self, target: Wave, source: Wave, stencil: Wave) -> list[Array]:
+        # The invariants are the real and imaginary parts of conj(y)·x·ψ, with x and ψ each
+        # conjugated or not, wherever the frequencies cancel. The reflection negates the
+        # imaginary part.
+        found: list[Array] = []
+        for source_sign, stencil_sign in product((1, -1), repeat=2):
+            left = source_sign * source.frequency + stencil_sign * stencil.frequency
+            left -= target.frequency
+            if left % self.turns if self.turns else left:
+                continue
+            x = np.array(source.axes) if source_sign > 0 else np.conj(source.axes)
+            psi = np.array(stencil.axes) if stencil_sign > 0 else np.conj(stencil.axes)
+            form = np.einsum("o,i,j->oij", np.conj(target.axes), x, psi).astype(complex)
+            for part in [form.real] if self.reflects else [form.real, form.imag]:
+                # Two such tensors are either orthogonal or equal up to sign.
+                if part.any() and not any(np.vdot(part, other) for other in found):
+                    found.append(part)
+        return found
