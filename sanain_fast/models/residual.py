@@ -26,8 +26,7 @@ class WideBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         entered = self.entry(x)
-        y: Tensor = self.branch(entered) + (x if self.shortcut is None else self.shortcut(entered))
-        return y
+        return self.branch(entered) + (x if self.shortcut is None else self.shortcut(entered))
 
 
 class Bottleneck(nn.Module):
@@ -49,8 +48,7 @@ class Bottleneck(nn.Module):
         self.exit = FieldBatchNorm(target, activation="relu")
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.exit(self.branch(x), self.shortcut(x))
-        return y
+        return self.exit(self.branch(x), self.shortcut(x))
 
 
 def _stages(

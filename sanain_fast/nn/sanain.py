@@ -152,8 +152,7 @@ class SANAIN(nn.Module):
 
     def _run_backbone(self, x: Tensor, scale: Tensor) -> Tensor:
         if isinstance(self.backbone, Backbone):
-            class_maps: Tensor = self.backbone(x, scale)
-            return class_maps
+            return self.backbone(x, scale)
         copies = ops.warp_copies(x, scale).flatten(0, 1)
         outputs = call_on_tensor(self.backbone, copies)
         checks.tensor("the backbone's output", outputs)
@@ -163,8 +162,7 @@ class SANAIN(nn.Module):
                 f"backbone must return [batch, outputs], but gave {list(shape)} "
                 f"for an input of {list(copies.shape)}"
             )
-        flat: Tensor = outputs.flatten(1)
-        return flat
+        return outputs.flatten(1)
 
     def extra_repr(self) -> str:
         return f"copies={self.copies}, scaling={self.scaling}, eval_sampling={self.eval_sampling}"

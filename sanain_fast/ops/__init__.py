@@ -1,5 +1,6 @@
 """The ops at `torch.ops.sanain_fast`: their checks, their gradients and their backends."""
 
+from sanain_fast.ops import cpu, gpu  # noqa: F401 (these add the kernels to the ops)
 from sanain_fast.ops.copy_moments import copy_moments
 from sanain_fast.ops.field_norm_act import field_norm_act
 from sanain_fast.ops.steerable_conv import steerable_conv

@@ -37,8 +37,7 @@ def steerable_conv(
         padding: zeros on both sides, one entry an axis.
         dilation: the same along every axis.
     """
-    result: Tensor = _call(x, weight, bias, source, target, kernel_size, stride, padding, dilation)
-    return result
+    return _call(x, weight, bias, source, target, kernel_size, stride, padding, dilation)
 
 
 def check(

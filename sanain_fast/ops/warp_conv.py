@@ -32,8 +32,7 @@ def warp_conv(
         and the variance over the copies instead.
     """
     options = (source, target, kernel_size, stride, padding, dilation)
-    result: Tensor = _call(x, scale, weight, bias, *options, moments)
-    return result
+    return _call(x, scale, weight, bias, *options, moments)
 
 
 def check(x: Tensor, scale: Tensor, *rest: Any) -> None:

@@ -17,8 +17,7 @@ def warp_copies(x: Tensor, scale: Tensor) -> Tensor:
     Returns:
         [copies, batch, channels, *spatial].
     """
-    result: Tensor = _call(x, scale)
-    return result
+    return _call(x, scale)
 
 
 def check(x: Tensor, scale: Tensor) -> None:

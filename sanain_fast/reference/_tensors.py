@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from sanain_fast.steerable.group import Array
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -18,7 +19,7 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter)
 
 
-def constant(like: Tensor, table: Callable[..., np.ndarray], *key: Hashable) -> Tensor:
+def constant(like: Tensor, table: Callable[..., Array], *key: Hashable) -> Tensor:
     """Return `table(*key)` in the type and on the device of `like`, copied there only once."""
     if is_plain(like):
         return _resident(like.dtype, like.device, table, *key)
@@ -27,7 +28,7 @@ def constant(like: Tensor, table: Callable[..., np.ndarray], *key: Hashable) -> 
 
 @cache
 def _resident(
-    dtype: torch.dtype, device: torch.device, table: Callable[..., np.ndarray], *key: Hashable
+    dtype: torch.dtype, device: torch.device, table: Callable[..., Array], *key: Hashable
 ) -> Tensor:
     with torch.inference_mode(False):  # a later training step may need to save it
         return torch.tensor(table(*key), dtype=dtype, device=device)

@@ -1,6 +1,6 @@
 """Per-field batch norm, then a residual sum, a nonlinearity and symmetric downsampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,12 @@ from sanain_fast.steerable.group import Array
 
 ACTIVATIONS = {"none": lambda values: values, "relu": F.relu, "elu": F.elu}
 POOLS = ("none", "avg", "max")
+_POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
+    ("avg", 2): F.avg_pool2d,
+    ("avg", 3): F.avg_pool3d,
+    ("max", 2): F.max_pool2d,
+    ("max", 3): F.max_pool3d,
+}
 
 
 def pool_windows(sizes: Sequence[int]) -> list[int]:
@@ -31,12 +37,6 @@ def fourier_matrices(like: Tensor, field: str, samples: int) -> tuple[Tensor, Te
     """Return the maps from a field to its samples and back."""
     to_samples, back = (constant(like, _fourier_matrix, field, samples, i) for i in (0, 1))
     return to_samples, back
-
-
-def _downsample(x: Tensor, pool: str) -> Tensor:
-    pools = {"avg": (F.avg_pool2d, F.avg_pool3d), "max": (F.max_pool2d, F.max_pool3d)}
-    result: Tensor = pools[pool][x.ndim - 4](x, pool_windows(x.shape[2:]), 2)
-    return result
 
 
 def field_norm_act(
@@ -81,5 +81,5 @@ def field_norm_act(
 
     y = y.reshape(x.shape)
     if pool != "none":
-        y = _downsample(y, pool)
+        y = _POOLS[pool, x.ndim - 2](y, pool_windows(x.shape[2:]), 2)
     return y.to(x.dtype), statistics

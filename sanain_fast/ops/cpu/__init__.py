@@ -1,0 +1,1 @@
+"""The backend "native" on the CPU: the C++ kernels, one file an op."""

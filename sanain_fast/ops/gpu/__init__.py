@@ -1,0 +1,1 @@
+"""The backends for CUDA tensors, one file an op."""
