@@ -1,0 +1,121 @@
+"""What the Triton backends share: when they can run, how they load, and their conventions."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sanain_fast.ops.backends import Backend
+from sanain_fast.ops.registry import Gradients, Op, Outputs, contiguous_like
+
+MIN_CAPABILITY = (8, 0)
+
+
+@cache
+def kernels(name: str) -> Any:
+    """Import `sanain_fast.kernels.<name>`, and with it Triton, on first use."""
+    return import_module(f"sanain_fast.kernels.{name}")
+
+
+@cache
+def interpreting() -> bool:
+    """Whether kernels run in Triton's interpreter, as they do under TRITON_INTERPRET=1."""
+    try:
+        return bool(import_module("triton").knobs.runtime.interpret)
+    except Exception:  # a broken install can raise anything
+        return False
+
+
+@cache
+def _broken_install() -> str | None:
+    try:
+        # Asking for the target builds Triton's launcher, which takes a C compiler and libcuda.
+        import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:
+        reason = f"Triton does not work here ({type(error).__name__}: {error})"
+        warnings.warn(f"{reason}, so sanain_fast falls back on slower code", stacklevel=2)
+        return reason
+    return None
+
+
+@cache
+def why_not(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Say why Triton cannot run on such tensors, or return None if it can."""
+    if device.type in ("cpu", "cuda") and interpreting():
+        return "Triton's interpreter has no bfloat16" if dtype == torch.bfloat16 else None
+    if device.type != "cuda":
+        return f"Triton needs CUDA tensors (or TRITON_INTERPRET=1), and these are on {device}"
+    if torch.version.hip or torch.cuda.get_device_capability(device) < MIN_CAPABILITY:
+        return "the Triton kernels need an NVIDIA GPU of compute capability 8.0 or more"
+    return _broken_install()
+
+
+def rejects(x: Tensor, *rest: Any) -> str | None:
+    return why_not(x.device, x.dtype)
+
+
+def suits(x: Tensor, *rest: Any) -> bool:
+    """The interpreter is for tests, so it runs only when forced."""
+    return x.is_cuda and not interpreting()
+
+
+def backend(
+    op: Op,
+    forward: Callable[..., Outputs],
+    backward: Callable[..., Gradients],
+    empty_like: Callable[[Tensor], Tensor] = contiguous_like,
+    *,
+    label: str = "triton",
+    limits: Callable[..., str | None] | None = None,
+) -> Backend:
+    """Return the backend "triton" that runs this pair on the device of the op's first argument.
+
+    The arguments are those of `Op.kernel`. `limits` takes the op's, and names a reason of the
+    kernel's own not to run them.
+    """
+
+    def guarded_forward(x: Tensor, *rest: Any) -> Outputs:
+        with torch.cuda.device_of(x):
+            return forward(x, *rest)
+
+    def guarded_backward(grads: list[Tensor], *rest: Any) -> Gradients:
+        with torch.cuda.device_of(grads[0]):
+            return backward(grads, *rest)
+
+    def all_rejects(*args: Any) -> str | None:
+        return rejects(*args) or (limits(*args) if limits else None)
+
+    run = op.kernel(label, guarded_forward, guarded_backward, empty_like)
+    return Backend("triton", run, all_rejects, suits)
+
+
+def empty_channels_last(like: Tensor, shape: tuple[int, ...], axis: int = 1) -> Tensor:
+    """Return an empty tensor of this shape in which `axis` varies fastest, and the rest in turn."""
+    return like.new_empty((*shape[:axis], *shape[axis + 1 :], shape[axis])).movedim(-1, axis)
+
+
+def channels_last_like(tensor: Tensor) -> Tensor:
+    """The layout of results: feature maps are channels-last, and anything smaller contiguous."""
+    if tensor.ndim < 4:
+        return contiguous_like(tensor)
+    return empty_channels_last(tensor, tensor.shape)
+
+
+def channels_last(tensor: Tensor, axis: int = 1) -> Tensor:
+    """Return `tensor` as dense channels-last memory, copying it only if it is not."""
+    return tensor.movedim(axis, -1).contiguous().movedim(-1, axis)
+
+
+def dot_precision(dtype: torch.dtype) -> str:
+    """Return the `input_precision` of `tl.dot`, following torch's TF32 flag for convolutions.
+
+    Without TF32, three tensor-core products of split operands keep float32's accuracy.
+    """
+    if dtype != torch.float32:
+        return "ieee"
+    cudnn: Any = torch.backends.cudnn
+    return "tf32" if cudnn.conv.fp32_precision == "tf32" else "tf32x3"
