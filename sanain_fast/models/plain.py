@@ -1,0 +1,84 @@
+"""The ordinary CNN with a steerable backbone's layers and channel counts."""
+
+import copy
+from typing import Any
+
+from torch import Tensor, nn
+
+from sanain_fast.nn import Downsample, FieldBatchNorm, InvariantPool, SteerableConv
+from sanain_fast.nn.backbone import Backbone
+
+_ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU}
+
+
+def _torch_layer(kind: str, ndim: int) -> Any:
+    return getattr(nn, f"{kind}{ndim}d")
+
+
+class _NormAct(nn.Module):
+    """Batch norm, a residual sum, an activation and pooling, each of them optional."""
+
+    def __init__(self, like: FieldBatchNorm | Downsample, batch_norm: bool) -> None:
+        super().__init__()
+        self.norm = nn.Identity()
+        if batch_norm and isinstance(like, FieldBatchNorm):
+            self.norm = _torch_layer("BatchNorm", like._ndim)(like.in_type.channels)
+        self.after = nn.Sequential()
+        if like._activation != "none":
+            self.after.append(_ACTIVATIONS[like._activation](inplace=batch_norm))
+        if like._pool != "none":
+            pool = _torch_layer(f"{like._pool.title()}Pool", like._ndim)
+            self.after.append(pool(2, ceil_mode=True))
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = self.norm(x)
+        return self.after(x if residual is None else x + residual)
+
+
+def _conv(like: SteerableConv, batch_norm: bool) -> nn.Module:
+    conv = _torch_layer("Conv", like._ndim)(
+        like.in_type.channels,
+        like.out_type.channels,
+        like.kernel_size,
+        like.stride,
+        like.padding,
+        like.dilation,
+        bias=not batch_norm,
+    )
+    nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+    return conv
+
+
+def _convert(module: nn.Module, batch_norm: bool) -> nn.Module:
+    if isinstance(module, SteerableConv):
+        return _conv(module, batch_norm)
+    if isinstance(module, FieldBatchNorm | Downsample):
+        return _NormAct(module, batch_norm)
+    if isinstance(module, InvariantPool):
+        return nn.Identity()
+    converted = copy.copy(module)
+    converted._modules = {
+        name: _convert(child, batch_norm) for name, child in module.named_children()
+    }
+    if not batch_norm and hasattr(converted, "branch"):
+        # Without norms, residual sums would double the variance in every block.
+        nn.init.zeros_(converted.branch[-1].weight)  # type: ignore[index, union-attr, arg-type]
+    return converted
+
+
+def plain(backbone: nn.Module, batch_norm: bool = True) -> nn.Module:
+    """Return a new CNN of torch's own layers, as deep and as wide as a backbone from `create`.
+
+    Every channel of a field becomes a free channel, and the classifier sees them all. Without
+    `batch_norm`, as `Lila` needs it, the convolutions have biases instead.
+    """
+    if not isinstance(backbone, Backbone):
+        raise TypeError(f"backbone must come from models.create, got {type(backbone).__name__}")
+    layers = [backbone.halve, backbone.stem, *backbone.body]
+    last = [m for m in backbone.modules() if isinstance(m, SteerableConv)][-1]
+    return nn.Sequential(
+        *(_convert(layer, batch_norm) for layer in layers if layer is not None),
+        _torch_layer("AdaptiveAvgPool", last._ndim)(1),
+        nn.Flatten(),
+        nn.Linear(last.out_type.channels, backbone.classifier.out_features),
+    )
