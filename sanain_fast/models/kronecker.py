@@ -44,7 +44,7 @@ def _patches(layer: Layer, x: Tensor) -> Tensor:
         x = x.reshape(len(x), -1, layer.in_features)
     else:
         ndim = x.ndim - 2
-        x = F.pad(x, [int(amount) for amount in reversed(layer.padding) for _ in range(2)])
+        x = F.pad(x, [int(amount) for amount in layer.padding[::-1] for _ in range(2)])
         windows = zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
         for axis, (size, stride, dilation) in enumerate(windows, 2):
             x = x.unfold(axis, (size - 1) * dilation + 1, stride)[..., ::dilation]

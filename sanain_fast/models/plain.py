@@ -62,7 +62,7 @@ def _convert(module: nn.Module, batch_norm: bool) -> nn.Module:
     }
     if not batch_norm and hasattr(converted, "branch"):
         # Without norms, residual sums would double the variance in every block.
-        nn.init.zeros_(converted.branch[-1].weight)  # type: ignore[index, union-attr, arg-type]
+        nn.init.zeros_(converted.branch[-1].weight)  # type: ignore[index, union-attr]
     return converted
 
 
