@@ -1,0 +1,51 @@
+"""The command `sanain-fast`.
+
+Each subcommand is a module here with `add_arguments(parser)` and `run(args) -> int`. It imports
+torch only inside `run`, so that `--help` answers at once. For a fault that the user can mend it
+raises ValueError or OSError, whose message is printed without a traceback.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from sanain_fast import __version__
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "train": "train a classifier and write a run folder",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sanain-fast", description="Train and use affine-invariant classifiers."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        module = import_module(f"{__name__}.{name}")
+        # An abbreviation that works today would break when a flag is added.
+        command = commands.add_parser(
+            name, help=summary, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        return args.handler(args)
+    except (ValueError, OSError, FloatingPointError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
+        print(f"sanain-fast: error: {message}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("sanain-fast: interrupted", file=sys.stderr)
+        return 130

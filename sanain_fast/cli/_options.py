@@ -1,0 +1,42 @@
+"""Arguments that several subcommands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}, got {text}")
+        return int(text)
+
+    return integer
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="DIR", help="a folder written by train")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
+
+
+def device(args: argparse.Namespace) -> "torch.device":
+    import torch
+
+    name = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(name)
+        if (
+            chosen.type != "cpu"
+            and (chosen.index or 0) >= torch.get_device_module(chosen).device_count()
+        ):
+            raise RuntimeError("torch finds no such device on this machine")
+    except RuntimeError as error:
+        raise ValueError(f"--device {name}: {error}") from error
+    return chosen

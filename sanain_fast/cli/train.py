@@ -1,0 +1,57 @@
+"""Train a classifier. With no --data, on 5,000 embedded digits with affNIST-style distortions."""
+
+import argparse
+import time
+from dataclasses import fields
+from pathlib import Path
+
+from sanain_fast.cli import _options
+from sanain_fast.training.settings import Settings, flag
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the run folder (default: runs/DATE-TIME)"
+    )
+    existing = parser.add_mutually_exclusive_group()
+    existing.add_argument(
+        "--resume",
+        action="store_true",
+        help="continue the run in DIR, or start it if there is none",
+    )
+    existing.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
+    _options.add_device(parser)
+    parser.add_argument(
+        "--workers",
+        type=_options.at_least(0),
+        metavar="N",
+        help="processes that read files (default: up to 8 for a set that streams)",
+    )
+
+    titles = dict.fromkeys(setting.metadata["group"] for setting in fields(Settings))
+    groups = {title: parser.add_argument_group(title) for title in titles}
+    for setting in fields(Settings):
+        options = dict(setting.metadata["argparse"])
+        if setting.default not in (None, ()) and setting.default is not False:
+            options["help"] += f" (default: {setting.default})"
+        groups[setting.metadata["group"]].add_argument(flag(setting.name), default=None, **options)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.resume and args.out is None:
+        raise ValueError("--resume needs --out, the folder of the run to continue")
+    given = {setting.name: getattr(args, setting.name) for setting in fields(Settings)}
+    given = {name: value for name, value in given.items() if value is not None}
+    Settings(**given)  # refuses bad values before the slow imports
+
+    from sanain_fast.training.job import train
+
+    train(
+        given,
+        args.out or Path("runs", time.strftime("%Y%m%d-%H%M%S")),
+        _options.device(args),
+        resume=args.resume,
+        overwrite=args.overwrite,
+        workers=args.workers,
+    )
+    return 0

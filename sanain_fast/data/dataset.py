@@ -1,0 +1,148 @@
+"""What a source of data hands to training and evaluation."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from sanain_fast.data.preprocessing import Preprocessing
+
+Indices = NDArray[np.int64]
+DRAWS = 16
+
+# Maps a batch and its random numbers, [batch, DRAWS] from U[0, 1), to a batch. Drawing nothing
+# itself, it treats a sample alike whatever the batch size, the worker or the process.
+Transform = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Labelled samples. To serve worker processes, `read` and `transform` must pickle.
+
+    Attributes:
+        items: one entry a sample, such as an array of images or a list of paths.
+        labels: class indices.
+        read: maps an item to float32 [channels, *spatial] in [0, 1]. A `Preprocessing` does.
+        transform: drawn afresh each epoch in training, and always the same otherwise.
+        names: what to call each sample in a report.
+        streams: whether `read` is slow enough to deserve worker processes.
+    """
+
+    items: Any
+    labels: Indices
+    read: Callable[[Any], Tensor]
+    transform: Transform | None = None
+    names: Sequence[str] | None = None
+    streams: bool = False
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: int) -> str:
+        return f"#{index}" if self.names is None else self.names[index]
+
+    def subset(self, indices: Indices) -> "Split":
+        stacked = isinstance(self.items, np.ndarray | Tensor)
+        items = self.items[indices] if stacked else [self.items[index] for index in indices]
+        names = [self.name(index) for index in indices]
+        return replace(self, items=items, labels=self.labels[indices], names=names)
+
+    def batch(self, indices: Indices, key: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
+        """Return inputs and labels. Each `key` gives the transform other random numbers."""
+        x = torch.stack([self.read(self.items[index]) for index in indices])
+        if self.transform is not None:
+            draws = [np.random.default_rng([index, *key]).random(DRAWS) for index in indices]
+            x = self.transform(x, torch.from_numpy(np.stack(draws)).float())
+        return x, torch.as_tensor(self.labels[indices], dtype=torch.int64)
+
+    def batches(
+        self,
+        order: int | Sequence[Indices],
+        device: torch.device | str = "cpu",
+        key: tuple[int, ...] = (),
+        workers: int | None = None,
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the batches that `order` lists or, given a batch size, all samples in turn."""
+        if isinstance(order, int):
+            order = np.split(np.arange(len(self)), range(order, len(self), order))
+        if workers is None:
+            workers = min(8, (os.cpu_count() or 1) // 2) if self.streams else 0
+        loader = DataLoader(
+            _Batches(self, order, key),
+            batch_size=None,
+            num_workers=workers,
+            pin_memory=torch.device(device).type == "cuda",
+            generator=torch.Generator(),  # leaves the global one to the model
+        )
+        for batch in loader:
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch[0].to(device, non_blocking=True), batch[1].to(device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class _Batches(Dataset[Any]):
+    split: Split
+    order: Sequence[Indices]
+    key: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor] | Exception:
+        try:
+            return self.split.batch(self.order[index], self.key)
+        except (ValueError, OSError) as error:
+            return error  # raised in a worker, it would gain a traceback in its message
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set as its source found it.
+
+    Attributes:
+        splits: any of "train", "val" and "test". Missing ones are later cut from "train".
+        classes: the name of each label.
+        preprocessing: makes a user's file into an input of the shape that the splits yield.
+        notes: lines to print about what was found and decided.
+        defaults: `Settings` that suit this data.
+    """
+
+    splits: Mapping[str, Split]
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    notes: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for.
+
+    Attributes:
+        path: the PATH of `--data NAME:PATH`, which exists, if one was given.
+        size: the value of `--size`.
+        preprocessing: that of a trained model, which then replaces the source's own choice.
+    """
+
+    path: Path | None = None
+    size: int | None = None
+    preprocessing: Preprocessing | None = None
+
+
+def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
+    """Return the rest and a seeded `share` of each class: at least one sample, but never all."""
+    order = np.random.default_rng(seed).permutation(len(split))
+    held = np.zeros(len(split), bool)
+    labels = split.labels[order]
+    for label in np.unique(labels):
+        members = order[labels == label]
+        held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
+    return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))

@@ -1,0 +1,74 @@
+"""The state of a run between epochs.
+
+The checkpoint alone is the truth. The best weights and the history are copied out of it, so a
+kill between two writes loses nothing.
+"""
+
+import csv
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from sanain_fast.training import run_folder, storage
+from sanain_fast.training.methods import Method
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+    }
+
+
+class State:
+    def __init__(self, method: Method, optimizer: Optimizer) -> None:
+        self.method = method
+        self.optimizer = optimizer
+        self.history: list[dict[str, float]] = []  # one row an epoch
+        self.best: dict[str, Tensor] = {}
+
+    @property
+    def best_row(self) -> dict[str, float]:
+        return min(self.history, key=lambda row: (row["val_error"], row["val_loss"]))
+
+    def record(self, row: dict[str, float]) -> None:
+        self.history.append(row)
+        if self.best_row is row:
+            weights = self.method.model.state_dict()
+            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+
+    def _optimizers(self) -> dict[str, Optimizer]:
+        optimizers = [self.optimizer, *self.method.own_optimizers()]
+        return {f"optimizer{number}/": each for number, each in enumerate(optimizers)}
+
+    def save(self, folder: Path) -> None:
+        tensors = {f"last/{name}": tensor for name, tensor in self.method.state_dict().items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
+        for prefix, optimizer in self._optimizers().items():
+            for name, parameter in self.method.named_parameters():
+                for key, tensor in optimizer.state.get(parameter, {}).items():
+                    tensors[f"{prefix}{name}/{key}"] = tensor
+        run_folder.write_state(folder / run_folder.CHECKPOINT, tensors, history=self.history)
+        self.publish(folder)
+
+    def publish(self, folder: Path) -> None:
+        run_folder.write_state(folder / run_folder.WEIGHTS, self.best, epoch=self.best_row["epoch"])
+        table = io.StringIO()
+        writer = csv.DictWriter(table, list(self.history[-1]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self.history)
+        storage.write(folder / run_folder.HISTORY, table.getvalue().encode())
+
+    def load(self, folder: Path) -> None:
+        path = folder / run_folder.CHECKPOINT
+        tensors, facts = run_folder.read_state(path)
+        run_folder.restore(self.method, _under("last/", tensors), path)
+        self.best, self.history = _under("best/", tensors), facts["history"]
+        names = {parameter: name for name, parameter in self.method.named_parameters()}
+        for prefix, optimizer in self._optimizers().items():
+            trained = [each for group in optimizer.param_groups for each in group["params"]]
+            found = [_under(f"{prefix}{names[each]}/", tensors) for each in trained]
+            state = {index: entry for index, entry in enumerate(found) if entry}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -1,0 +1,88 @@
+"""One epoch of training, and the scoring of a split.
+
+Every random number is a function of the seed, the epoch and the sample or the process. That is
+all the random state there is, so a resumed run repeats an unbroken one.
+"""
+
+import math
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from sanain_fast.data.dataset import Indices, Split
+from sanain_fast.evaluation.scores import logits_of
+from sanain_fast.training import optimizers
+from sanain_fast.training.methods import Method
+from sanain_fast.training.step import GraphedStep, Step
+from sanain_fast.training.world import World
+
+_GPU_STEPS_BETWEEN_READS = 50  # reading the loss makes the host wait
+
+
+def seed_torch(*key: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
+
+
+class Trainer:
+    def __init__(self, method: Method, world: World, workers: int | None) -> None:
+        self.method, self.world, self.workers = method, world, workers
+        self.settings = method.settings
+        self.batch_size = min(self.settings.batch_size, method.samples) // world.size
+        if self.batch_size == 0 or self.settings.batch_size % world.size:
+            raise ValueError(
+                f"{world.size} processes cannot share batches of {self.settings.batch_size} evenly "
+                f"from {method.samples} samples; change --batch-size"
+            )
+        self.steps_per_epoch = method.samples // (self.batch_size * world.size)
+        on_gpu = world.device.type == "cuda"
+        self.optimizer = optimizers.create(method, fused=on_gpu)
+        kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
+        self.step = kind(world.wrap(method), world.device)
+        self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else 1
+
+    def _order(self, epoch: int) -> list[Indices]:
+        """Return this process's part of each batch. Samples short of a full batch sit out."""
+        shuffled = np.random.default_rng([self.settings.seed, epoch]).permutation(
+            self.method.samples
+        )
+        shape = (self.steps_per_epoch, self.world.size, self.batch_size)
+        return list(shuffled[: math.prod(shape)].reshape(shape)[:, self.world.rank])
+
+    def epoch(self, epoch: int, split: Split, bar: "tqdm[NoReturn]") -> dict[str, float]:
+        """Train for the epoch of this number, counted from 1, and return its means."""
+        world, key = self.world, (self.settings.seed, epoch)
+        batches = partial(split.batches, device=world.device, key=key, workers=self.workers)
+        seed_torch(*key, world.rank + 1)
+        self.method.train()
+        totals = torch.zeros(2, device=world.device)
+        for done, (x, target) in enumerate(batches(self._order(epoch)), 1):
+            before = (epoch - 1) * self.steps_per_epoch + done - 1
+            factor = optimizers.rate_factor(self.settings, before, self.steps_per_epoch)
+            for group in self.optimizer.param_groups:
+                group["lr"] = factor * group["peak_lr"]
+            totals += self.step(x, target)
+            self.optimizer.step()
+            if done % self.read_every == 0 or done == self.steps_per_epoch:
+                loss, error = (world.sum(totals) / (done * world.size)).tolist()
+                if not math.isfinite(loss):
+                    raise FloatingPointError(f"the loss became {loss} in epoch {epoch}")
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+            bar.update()
+        self.method.after_epoch(epoch, lambda: batches(self.batch_size))
+        world.agree(self.method)
+        rate = factor * self.settings.learning_rate
+        return {"learning_rate": rate, "train_loss": loss, "train_error": 100 * error}
+
+    def logits(self, split: Split) -> Tensor:
+        """Return the logits of every sample, each computed once by one of the processes."""
+        world, size = self.world, self.batch_size
+        share = np.array_split(np.arange(len(split)), world.size)[world.rank]
+        order = [share[start : start + size] for start in range(0, len(share), size)]
+        seed_torch(self.settings.seed)  # for methods that draw in eval mode too
+        batches = split.batches(order, world.device, workers=self.workers)
+        found = logits_of(self.method.model, batches) if order else torch.empty(0)
+        return torch.cat(world.gather(found))

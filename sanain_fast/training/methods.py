@@ -1,0 +1,110 @@
+"""What differs between the methods that `train` can run."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from sanain_fast import models
+from sanain_fast.nn import SANAIN
+from sanain_fast.training.settings import METHODS, Settings
+
+Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
+
+
+class Method(nn.Module):
+    """A classifier, `model`, with the way to train it.
+
+    `model` maps a batch to logits, and is what `sanain_fast.load` returns. A checkpoint holds
+    this whole module's state and that of `own_optimizers`.
+
+    Args:
+        shape: that of one input, [channels, *spatial].
+        classes: how many there are.
+        samples: the size of the training set.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}  # of `Settings`
+    undecayed: ClassVar[tuple[str, ...]] = ()  # parameters of `model` without weight decay
+    capturable: ClassVar[bool] = True  # whether `forward` can be replayed as a CUDA graph
+
+    def __init__(self, settings: Settings, shape: tuple[int, ...], classes: int, samples: int):
+        super().__init__()
+        self.settings, self.shape, self.classes, self.samples = settings, shape, classes, samples
+        self.model = self.build()
+
+    def build(self) -> nn.Module:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss and the logits of a training batch."""
+        raise NotImplementedError
+
+    def backbone(self) -> nn.Module:
+        """Return a new steerable backbone, as the settings name it."""
+        name = self.settings.backbone
+        assert name is not None
+        backbone = models.create(name, self.classes, self.shape[0])
+        if (name == "shrec17") != (len(self.shape) == 4):
+            kind = "volumes" if len(self.shape) == 4 else "images"
+            raise ValueError(f"--backbone {name} does not take {kind}; shrec17 is the one for 3D")
+        return backbone
+
+    def learned(self) -> dict[str, float]:
+        """Return the learned ranges by name, for the history and the report."""
+        return {}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Return what the run's optimiser trains. A group's "lr" follows the schedule."""
+        named = dict(self.model.named_parameters())
+        free = [named.pop(name) for name in self.undecayed if name in named]
+        return [{"params": list(named.values())}, {"params": free, "weight_decay": 0.0}]
+
+    def own_optimizers(self) -> list[Optimizer]:
+        """Return the optimisers that `after_epoch` steps."""
+        return []
+
+    def after_epoch(self, epoch: int, batches: Batches) -> None:
+        """Run after each epoch (from 1), before validation. `batches()` is the whole training
+        set on the model's device, the same in every process."""
+
+
+class Sanain(Method):
+    model: SANAIN
+    undecayed = ("raw_theta",)
+
+    def build(self) -> SANAIN:
+        settings, axes = self.settings, len(self.shape) - 1
+        if settings.scaling == "crossed" and settings.copies % axes:
+            raise ValueError(f"--scaling crossed needs --copies to be a multiple of {axes}")
+        return SANAIN(
+            self.backbone(),
+            copies=settings.copies,
+            scaling=settings.scaling,
+            init_range=settings.init_range,
+            learn_range=not settings.fixed_range,
+            range_weight=settings.range_weight,
+            variance_weight=settings.variance_weight,
+        )
+
+    def forward(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.model(x, target)
+        return output.loss, output.logits
+
+    def learned(self) -> dict[str, float]:
+        return dict(zip(("scale_min", "scale_max"), self.model.scale_range, strict=True))
+
+
+def method_named(name: str) -> type[Method]:
+    return resolve_name(METHODS[name])
+
+
+def fitting_backbone(shape: tuple[int, ...], samples: int) -> str:
+    """Choose a backbone whose reach suits the size, and whose capacity suits the amount of data."""
+    if len(shape) == 4:
+        return "shrec17"
+    if max(shape[1:]) > 64:
+        return "imagenet" if samples >= 100_000 else "sim2mnist"
+    return "cifar10" if samples >= 20_000 and shape[0] > 1 else "small"

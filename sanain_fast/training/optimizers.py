@@ -1,0 +1,32 @@
+"""The optimiser and its schedule."""
+
+import math
+
+from torch import optim
+
+from sanain_fast.training.methods import Method
+from sanain_fast.training.settings import Settings
+
+_WARM_UP = 0.05  # of all steps
+
+
+def create(method: Method, fused: bool) -> optim.Optimizer:
+    settings, groups = method.settings, method.parameter_groups()
+    for group in groups:
+        group["peak_lr"] = group.setdefault("lr", settings.learning_rate)
+    decay = settings.weight_decay
+    if settings.optimizer == "sgd":
+        return optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, foreach=True)
+    kind = optim.AdamW if settings.optimizer == "adamw" else optim.Adam
+    return kind(groups, weight_decay=decay, fused=fused, foreach=not fused)
+
+
+def rate_factor(settings: Settings, step: int, steps_per_epoch: int) -> float:
+    """Return the share of the highest rate to use after `step` steps. It needs no state."""
+    if settings.schedule == "step":
+        epoch = step // steps_per_epoch
+        decays = sum(epoch >= milestone for milestone in settings.decay_at)
+        decays += epoch // settings.decay_every if settings.decay_every else 0
+        return settings.decay_factor**decays
+    steps = settings.epochs * steps_per_epoch
+    return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2

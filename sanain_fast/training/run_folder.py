@@ -1,0 +1,142 @@
+"""The run folder, as docs/run-folder.md defines it. Every later release must open format 1."""
+
+import errno
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sanain_fast import __version__
+from sanain_fast.data import sources
+from sanain_fast.data.dataset import Data
+from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.training import storage
+from sanain_fast.training.methods import Method, method_named
+from sanain_fast.training.settings import METHODS, Settings
+
+FORMAT = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+HISTORY = "history.csv"
+METRICS = "metrics.json"
+REPORT = "report.html"
+EXPORTS = {"torch": "model.pt2", "onnx": "model.onnx"}
+# In the order of removal: with the config last, a half-removed run is still a run.
+FILES = (METRICS, REPORT, *EXPORTS.values(), HISTORY, WEIGHTS, CHECKPOINT, CONFIG)
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that is needed to rebuild a run's model and its data."""
+
+    settings: Settings
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    samples: Mapping[str, int]  # in each split
+    fingerprint: str
+
+    def method(self) -> Method:
+        """Return the method with fresh weights."""
+        kind = method_named(self.settings.method)
+        return kind(
+            self.settings, self.preprocessing.shape, len(self.classes), self.samples["train"]
+        )
+
+    def data(self) -> Data:
+        """Return the run's own three splits."""
+        source = self.settings.data
+        found = sources.read(source, self.settings.size, self.preprocessing)
+        data = sources.complete(found, source, self.settings.seed)
+        if sources.fingerprint(data) != self.fingerprint:
+            raise ValueError(
+                f"{source}: samples were added, removed, renamed or relabelled since the run "
+                "began, so its splits cannot be rebuilt"
+            )
+        return data
+
+
+def write_config(folder: Path, config: Config) -> None:
+    storage.write_json(folder / CONFIG, {"format": FORMAT, "version": __version__} | asdict(config))
+
+
+def _newer(path: Path, what: str) -> ValueError:
+    return ValueError(
+        f"{path}: {what} needs a newer release than {__version__}; upgrade sanain-fast"
+    )
+
+
+def _check_format(path: Path, stored: Mapping[str, Any]) -> None:
+    if stored["format"] > FORMAT:
+        raise _newer(path, f"format {stored['format']}")
+
+
+def read_config(folder: Path) -> Config:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise FileNotFoundError(errno.ENOENT, f"not a run folder: no {CONFIG}", str(folder))
+    try:
+        stored = json.loads(path.read_bytes())
+        _check_format(path, stored)
+        settings, shaping = stored["settings"], stored["preprocessing"]
+        if unknown := settings.keys() - {setting.name for setting in fields(Settings)}:
+            raise _newer(path, f"the setting {min(unknown)!r}")
+        if settings["method"] not in METHODS:
+            raise _newer(path, f"the method {settings['method']!r}")
+        value_range = shaping["value_range"] and tuple(shaping["value_range"])
+        return Config(
+            Settings(**settings),
+            tuple(map(str, stored["classes"])),
+            Preprocessing(int(shaping["channels"]), tuple(map(int, shaping["size"])), value_range),
+            {name: int(stored["samples"][name]) for name in sources.SPLITS},
+            stored["fingerprint"],
+        )
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        if str(error).startswith(str(path)):
+            raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path}: the file is damaged: {cause}") from error
+
+
+def write_state(path: Path, tensors: Mapping[str, Tensor], **facts: Any) -> None:
+    storage.write_tensors(path, tensors, {"format": FORMAT, **facts})
+
+
+def read_state(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    tensors, facts = storage.read_tensors(path)
+    _check_format(path, facts)
+    return tensors, facts
+
+
+def restore(module: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        module.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ValueError(f"{path}: the weights do not fit the model in {CONFIG}") from error
+
+
+def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") -> nn.Module:
+    """Return the best model of a run, in eval mode. No stored code is run.
+
+    It is the module that was trained, a `SANAIN` by default, and maps a batch to logits. It has
+    two more attributes: `classes`, the name of each logit, and `preprocess`, which makes one
+    input from an image file, a Pillow image or an array.
+
+        model = sanain_fast.load("runs/cells")
+        logits = model(model.preprocess("cell.png")[None])
+        print(model.classes[logits.argmax()])
+    """
+    folder = Path(run_dir)
+    config, path = read_config(folder), folder / WEIGHTS
+    if not path.is_file():
+        raise FileNotFoundError(errno.ENOENT, "no weights yet; train with --resume", str(path))
+    with torch.random.fork_rng(devices=[]):  # loading should not shift the caller's draws
+        model = config.method().model
+    restore(model, read_state(path)[0], path)
+    vars(model).update(classes=config.classes, preprocess=config.preprocessing)
+    return model.to(device).eval()

@@ -1,0 +1,88 @@
+"""Everything that decides the result of a run. Each field is a flag of `train`.
+
+A value comes from the first of these that gives one: the command line, the method's `defaults`,
+the data's `defaults`, and this class. A run folder stores every field. One that predates a field
+gets its default, so a new field's default must mean "as before".
+"""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from sanain_fast._checks import one_of
+
+# Each method's `Method` class, by name so that listing them does not import torch.
+METHODS = {
+    "sanain": "sanain_fast.training.methods:Sanain",
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _setting(default: Any, group: str, help: str, least: float | None = None, **more: Any) -> Any:
+    """Declare a field. `more` goes to argparse, and `least` bounds a number."""
+    if isinstance(default, bool):
+        more["action"] = "store_true"
+    elif least is not None:
+        more |= {"type": type(least), "metavar": "N" if isinstance(least, int) else "X"}
+    metadata = {"group": group, "least": least, "argparse": {"help": help, **more}}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: str = _setting(
+        "digits",
+        "data",
+        "a folder of class folders, an .npz file, or NAME[:PATH]",
+        metavar="SOURCE",
+    )
+    size: int | None = _setting(None, "data", "scale the longest side of each sample to this", 4)
+    seed: int = _setting(0, "data", "seeds the split, the weights and every draw", 0)
+
+    method: str = _setting("sanain", "model", "how the backbone is wrapped", choices=METHODS)
+    backbone: str | None = _setting(
+        None, "model", "a name from sanain_fast.models (default: fits the data)", metavar="NAME"
+    )
+    copies: int = _setting(2, "model", "transformed copies of each input", 1)
+    scaling: str = _setting(
+        "uniaxial", "model", "the axes to stretch", choices=("uniaxial", "isotropic", "crossed")
+    )
+    init_range: float = _setting(1.25, "model", "the largest stretch at the start", 1.0)
+    fixed_range: bool = _setting(False, "model", "keep the range at --init-range")
+    range_weight: float = _setting(0.1, "model", "the loss's reward for a wide range", 0.0)
+    variance_weight: float = _setting(1e-3, "model", "its penalty on variance over copies", 0.0)
+
+    epochs: int = _setting(30, "optimisation", "passes over the training data", 1)
+    batch_size: int = _setting(32, "optimisation", "samples a step, over all processes", 1)
+    learning_rate: float = _setting(3e-3, "optimisation", "the highest rate", 0.0)
+    optimizer: str = _setting(
+        "adamw", "optimisation", "sgd has Nesterov momentum 0.9", choices=("adamw", "adam", "sgd")
+    )
+    weight_decay: float = _setting(1e-2, "optimisation", "never applied to the range", 0.0)
+    schedule: str = _setting(
+        "cosine",
+        "optimisation",
+        "cosine warms up, then falls to 0; step is constant between its decays",
+        choices=("cosine", "step"),
+    )
+    decay_every: int = _setting(0, "optimisation", "step: epochs between decays, 0 for never", 0)
+    decay_at: tuple[int, ...] = _setting(
+        (), "optimisation", "step: decay after these epochs too", 1, nargs="*"
+    )
+    decay_factor: float = _setting(0.1, "optimisation", "step: multiplies the rate", 0.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "decay_at", tuple(self.decay_at))
+        for setting in fields(self):
+            name, value = flag(setting.name), getattr(self, setting.name)
+            least, choices = setting.metadata["least"], setting.metadata["argparse"].get("choices")
+            if value is None and setting.default is None:
+                continue
+            if choices is not None:
+                one_of(name, value, choices)
+            for number in value if isinstance(value, tuple) else [value]:
+                if least is not None and not least <= number < math.inf:
+                    raise ValueError(f"{name} must be finite and at least {least}, got {number}")

@@ -1,0 +1,63 @@
+"""The forward and backward pass of one training step."""
+
+import torch
+from torch import Tensor, nn
+
+_WARM_UP = 3
+
+
+class Step:
+    """Leaves the gradients in the parameters and returns [loss, error], without waiting for them.
+
+    A GPU that has bfloat16 uses it, which needs no loss scaling.
+    """
+
+    def __init__(self, objective: nn.Module, device: torch.device) -> None:
+        self.objective = objective
+        self.autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+
+    def __call__(self, x: Tensor, target: Tensor) -> Tensor:
+        self.objective.zero_grad()
+        with torch.autocast(x.device.type, torch.bfloat16, self.autocast, cache_enabled=False):
+            loss, logits = self.objective(x, target)
+        loss.backward()
+        return torch.stack([loss.detach().float(), (logits.argmax(1) != target).float().mean()])
+
+
+class GraphedStep(Step):
+    """Replays the step as a CUDA graph. Every batch must have the same shape.
+
+    The first steps run eagerly, on the stream that is then captured: the first call of each op
+    times its kernels and fills caches, which a capture forbids. The optimiser stays outside the
+    graph, so its rate can change.
+    """
+
+    def __init__(self, objective: nn.Module, device: torch.device) -> None:
+        super().__init__(objective, device)
+        self.stream = torch.cuda.Stream(device)
+        self.eager_steps = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, x: Tensor, target: Tensor) -> Tensor:
+        if self.eager_steps < _WARM_UP:
+            self.eager_steps += 1
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                result = super().__call__(x, target)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return result
+        if self.graph is None:
+            self.graph = torch.cuda.CUDAGraph()
+            self.x, self.target = x.clone(), target.clone()
+            # The loader's thread may pin memory meanwhile, hence "thread_local".
+            with torch.cuda.graph(
+                self.graph, stream=self.stream, capture_error_mode="thread_local"
+            ):
+                self.result = super().__call__(self.x, self.target)
+            self.gradients = [(each, each.grad) for each in self.objective.parameters()]
+        self.x.copy_(x)
+        self.target.copy_(target)
+        self.graph.replay()
+        for parameter, gradient in self.gradients:  # a method may have cleared them between epochs
+            parameter.grad = gradient
+        return self.result

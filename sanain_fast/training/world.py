@@ -1,0 +1,66 @@
+"""The processes that train together: one, or those that torchrun started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
+
+    def say(self, line: str) -> None:
+        if self.writes:
+            print(line, flush=True)
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        return module if self.size == 1 else DistributedDataParallel(module)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            tensor = tensor.clone()
+            dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, value: Any) -> list[Any]:
+        """Return every process's `value`, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def agree(self, module: nn.Module) -> None:
+        """Give every process the writer's state, whose norm statistics are the ones saved."""
+        if self.size > 1:
+            for tensor in module.state_dict().values():
+                dist.broadcast(tensor, 0)
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[World]:
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    if device.type == "cuda":
+        index = int(os.environ["LOCAL_RANK"]) if size > 1 else device.index or 0
+        device = torch.device("cuda", index)
+        torch.cuda.set_device(device)
+    if size == 1:
+        yield World(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield World(device, dist.get_rank(), size)
+    finally:
+        dist.destroy_process_group()
