@@ -16,6 +16,10 @@ TOLERANCE = {
 }
 
 
+def leaf(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype).requires_grad_()
+
+
 def device_for(backend):
     return "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
 
@@ -40,9 +44,9 @@ def poisoned():
 @contextmanager
 def running_on(backend):
     """Force a backend, with full float32 precision, and assert that it alone ran."""
-    with sf.use_backend(backend), backends.record() as calls:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield calls
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    with exact, sf.use_backend(backend), backends.record() as calls:
+        yield calls
     assert {name for _, name in calls} == {backend}
 
 

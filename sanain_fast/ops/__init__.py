@@ -1,6 +1,10 @@
 """The ops at `torch.ops.sanain_fast`: their checks, their gradients and their backends."""
 
-from sanain_fast.ops import cpu, gpu  # noqa: F401 (these add the kernels to the ops)
+# These add the kernels to the ops, which rank them in this order.
+from sanain_fast.ops import native  # noqa: F401
+
+# isort: split
+from sanain_fast.ops import gpu  # noqa: F401
 from sanain_fast.ops.copy_moments import copy_moments
 from sanain_fast.ops.field_norm_act import field_norm_act
 from sanain_fast.ops.steerable_conv import steerable_conv

@@ -1,0 +1,324 @@
+// field_norm_act on x [batch, fields, field_size, pixels]. An item is one field of one sample.
+//
+// With batch statistics each direction has two passes: sums over the batch, then the result. They
+// run over a few fields at a time, so that the second finds its input in the cache. The backward
+// pass recomputes the activation's input from x.
+#include "activation.h"
+#include "kernels.h"
+#include "parallel.h"
+#include "pooling.h"
+
+namespace sanain::SANAIN_VARIANT {
+namespace {
+
+// Sums run in `real` over at most this many elements, which fit the L1 cache, and then in double.
+constexpr Index kRun = 2048;
+
+// The activation's input is (x - mean) · scale + shift + residual.
+struct Affine {
+  real mean, scale, shift;
+
+  Affine rest() const { return {0, scale, 0}; }  // for channels that take no mean or bias
+};
+
+struct Sums {
+  double first = 0, second = 0;
+
+  void operator+=(const Sums& other) { first += other.first, second += other.second; }
+};
+
+// Σ (x - centre) and Σ (x - centre)².
+Sums centred_sums(const real* x, Index length, real centre) {
+  Vec first[4] = {}, second[4] = {};
+  Index i = 0;
+  for (; i + 4 * kLanes <= length; i += 4 * kLanes)
+    SANAIN_UNROLL for (int u = 0; u < 4; ++u) {
+      const Vec v = load(x + i + u * kLanes) - centre;
+      first[u] += v, second[u] += v * v;
+    }
+  for_vectors(length - i, [&](Index j, int n) {
+    const Vec v = first_lanes(n) ? load_first(x + i + j, n) - centre : Vec{};
+    first[0] += v, second[0] += v * v;
+  });
+  return {lane_sum(first[0] + first[1] + first[2] + first[3]),
+          lane_sum(second[0] + second[1] + second[2] + second[3])};
+}
+
+class Fields {
+ public:
+  Fields(const FieldNorm& call, int threads)
+      : call_(call), threads_(threads), pooling_(call.size, call.pool), pixels_(volume(call.size)),
+        length_(call.field_size * pixels_), shifted_(call.permutes ? length_ : pixels_),
+        // Pooling goes through scratch memory, one plane at a time where they are independent.
+        planes_(call.pool != Pool::none && !call.to_samples ? 1 : call.field_size),
+        spare_size_(call.pool == Pool::none ? 0 : whole_lines(planes_ * pixels_ + kPoolSlack)),
+        spare_(scratch_reals(2 * threads * spare_size_)), sums_(call.fields * call.batch) {}
+
+  void forward(real* y) {
+    for_groups([&](Index first, Index last) {
+      if (call_.batch_stats) take_statistics(first, last);
+      for_items(first, last, [&](int worker, Index f, Index b) { forward_item(y, worker, f, b); });
+    });
+  }
+
+  void backward(const FieldNormGrads& grads) {
+    real* const x_grad = static_cast<real*>(grads.x);
+    real* const inner = grads.residual ? static_cast<real*>(grads.residual) : x_grad;
+    real* const weight_grad = static_cast<real*>(grads.weight);
+    real* const bias_grad = static_cast<real*>(grads.bias);
+    for_groups([&](Index first, Index last) {
+      for_items(first, last, [&](int worker, Index f, Index b) {
+        sums_[f * call_.batch + b] =
+            backward_item(inner, static_cast<const real*>(grads.y), worker, f, b);
+      });
+      for (Index f = first; f < last; ++f) {
+        const Sums sums = total(f);
+        bias_grad[f] = real(sums.first);
+        weight_grad[f] = real(sums.second * inverse_spread(f));
+      }
+      for_items(first, last, [&](int, Index f, Index b) {
+        const Affine a = affine(f);
+        const double share = call_.batch_stats ? double(a.scale) / call_.batch : 0;
+        const real slope = real(share * weight_grad[f] * inverse_spread(f) / length_);
+        const Index at = start(f, b);
+        through_norm(x_grad, inner, at, shifted_, a, slope, real(share * bias_grad[f] / shifted_));
+        through_norm(x_grad, inner, at + shifted_, length_ - shifted_, a.rest(), slope, 0);
+      });
+    });
+  }
+
+ private:
+  template <typename Body>
+  void for_groups(Body body) const {
+    const Index field_bytes = call_.batch * length_ * sizeof(real);
+    const Index group = std::max((2 << 20) / field_bytes, ceil_div(threads_, call_.batch));
+    for (Index f = 0; f < call_.fields; f += group) body(f, std::min(f + group, call_.fields));
+  }
+
+  template <typename Body>
+  void for_items(Index first, Index last, Body body) const {
+    const Index count = last - first;
+    parallel_for(count * call_.batch, threads_,
+                 [&](int worker, Index i) { body(worker, first + i % count, i / count); });
+  }
+
+  // Calls body(activation, field size), both as compile-time constants.
+  template <typename Body>
+  void specialised(Body body) const {
+    const auto sized = [&](auto kind) {
+      switch (call_.field_size) {
+        case 3: return body(kind, std::integral_constant<int, 3>{});
+        case 5: return body(kind, std::integral_constant<int, 5>{});
+        case 7: return body(kind, std::integral_constant<int, 7>{});
+        case 9: return body(kind, std::integral_constant<int, 9>{});
+        default: return body(kind, std::integral_constant<int, 0>{});
+      }
+    };
+    if (call_.activation == Activation::elu)
+      return sized(std::integral_constant<Activation, Activation::elu>{});
+    sized(std::integral_constant<Activation, Activation::relu>{});
+  }
+
+  // Calls body(activation, offset, length, affine) for the runs of [at, at + length) that share
+  // an affine map. `at` counts from the start of the item.
+  template <typename Body>
+  void for_runs(Index at, Index length, const Affine& a, Body body) const {
+    for (const Index end = at + length; at < end;) {
+      const Index count = std::min({kRun, end - at, at < shifted_ ? shifted_ - at : kRun});
+      const auto run = [&](auto kind) { body(kind, at, count, at < shifted_ ? a : a.rest()); };
+      if (call_.activation == Activation::none)
+        run(std::integral_constant<Activation, Activation::none>{});
+      if (call_.activation == Activation::relu)
+        run(std::integral_constant<Activation, Activation::relu>{});
+      if (call_.activation == Activation::elu)
+        run(std::integral_constant<Activation, Activation::elu>{});
+      at += count;
+    }
+  }
+
+  const real* x() const { return static_cast<const real*>(call_.x); }
+  Index start(Index f, Index b) const { return (b * call_.fields + f) * length_; }
+
+  Sums total(Index f) const {
+    Sums sums;
+    for (Index b = 0; b < call_.batch; ++b) sums += sums_[f * call_.batch + b];
+    return sums;
+  }
+
+  double inverse_spread(Index f) const {
+    return call_.variance ? 1 / std::sqrt(static_cast<real*>(call_.variance)[f] + call_.eps) : 1;
+  }
+
+  Affine affine(Index f) const {
+    const auto entry = [=](const void* values, real otherwise) {
+      return values ? static_cast<const real*>(values)[f] : otherwise;
+    };
+    return {entry(call_.mean, 0), real(entry(call_.weight, 1) * inverse_spread(f)),
+            entry(call_.bias, 0)};
+  }
+
+  void take_statistics(Index first, Index last) {
+    for_items(first, last, [&](int, Index f, Index b) {
+      // Each run is centred on its own first element, so that a large mean costs no precision.
+      Sums sums;
+      const real* item = x() + start(f, b);
+      for (Index i = 0; i < shifted_; i += kRun) {
+        const Index count = std::min(kRun, shifted_ - i);
+        const Sums run = centred_sums(item + i, count, item[i]);
+        const double offset = double(item[i]) - x()[start(f, 0)];
+        sums += {run.first + count * offset, run.second + offset * (2 * run.first + count * offset)};
+      }
+      for (Index i = shifted_; i < length_; i += kRun)
+        sums.second += centred_sums(item + i, std::min(kRun, length_ - i), 0).second;
+      sums_[f * call_.batch + b] = sums;
+    });
+    for (Index f = first; f < last; ++f) {
+      const Sums sums = total(f);  // about the field's first element
+      const double offset = sums.first / (call_.batch * shifted_);
+      const double variance = (sums.second - offset * sums.first) / (call_.batch * length_);
+      static_cast<real*>(call_.mean)[f] = real(x()[start(f, 0)] + offset);
+      static_cast<real*>(call_.variance)[f] = real(variance < 0 ? 0 : variance);
+    }
+  }
+
+  // One item's view of x and the residual.
+  struct Input {
+    const real *x, *residual;
+
+    SANAIN_INLINE Vec centred(Index i, int n, const Affine& a) const {
+      return load_first(x + i, n) - a.mean;
+    }
+    SANAIN_INLINE Vec inner(Index i, int n, const Affine& a) const {
+      const Vec v = centred(i, n, a) * a.scale + a.shift;
+      return residual ? v + load_first(residual + i, n) : v;
+    }
+  };
+
+  Input input(Index f, Index b) const {
+    const real* residual = static_cast<const real*>(call_.residual);
+    return {x() + start(f, b), residual ? residual + start(f, b) : nullptr};
+  }
+
+  // Writes planes_ activated planes, from the item's element `at` on, to `to`.
+  void activate_planes(real* to, const Input in, Index at, const Affine field) const {
+    const Index pixels = pixels_;
+    if (!call_.to_samples)
+      return for_runs(at, planes_ * pixels, field, [=](auto kind, Index i, Index count, Affine a) {
+        for_vectors(count, [=](Index j, int n) {
+          store_first(to + (i - at) + j, activate<decltype(kind)::value>(in.inner(i + j, n, a)), n);
+        });
+      });
+    specialised([&](auto kind, auto size) {
+      const FourierActivation<kind, size> fourier(call_);
+      for (Index i = 0; i < pixels; i += kLanes) {
+        const int n = int(std::min<Index>(kLanes, pixels - i));
+        FieldVec<size> x, y;
+        for (int c = 0; c < fourier.size(); ++c)
+          x[c] = in.inner(c * pixels + i, n, c ? field.rest() : field);
+        fourier.forward(y, x);
+        for (int c = 0; c < fourier.size(); ++c) store_first(to + c * pixels + i, y[c], n);
+      }
+    });
+  }
+
+  // The reverse: writes the gradient of the activation's input, and returns its sum over the
+  // shifted channels and its product with the centred x.
+  Sums activate_planes_grad(real* to, const real* grad, const Input in, Index at,
+                            const Affine field) const {
+    const Index pixels = pixels_;
+    Sums sums;
+    if (!call_.to_samples) {
+      for_runs(at, planes_ * pixels, field, [&](auto kind, Index i, Index count, const Affine a) {
+        Vec plain{}, weighted{};
+        for_vectors(count, [&](Index j, int n) {
+          const Vec seed = load_first(grad + (i - at) + j, n);
+          const Vec v = activate_grad<decltype(kind)::value>(in.inner(i + j, n, a), seed);
+          plain += v, weighted += v * in.centred(i + j, n, a);
+          store_first(to + (i - at) + j, v, n);
+        });
+        sums += {i < shifted_ ? lane_sum(plain) : 0, lane_sum(weighted)};
+      });
+      return sums;
+    }
+    specialised([&](auto kind, auto size) {
+      const FourierActivation<kind, size> fourier(call_);
+      for (Index run = 0; run < pixels; run += kRun) {
+        Vec plain{}, weighted{};
+        for (Index i = run; i < std::min(run + kRun, pixels); i += kLanes) {
+          const int n = int(std::min<Index>(kLanes, pixels - i));
+          FieldVec<size> x, seed, x_grad;
+          for (int c = 0; c < fourier.size(); ++c) {
+            x[c] = in.inner(c * pixels + i, n, c ? field.rest() : field);
+            seed[c] = load_first(grad + c * pixels + i, n);
+          }
+          fourier.backward(x_grad, x, seed);
+          plain += x_grad[0];
+          for (int c = 0; c < fourier.size(); ++c) {
+            weighted += x_grad[c] * in.centred(c * pixels + i, n, c ? field.rest() : field);
+            store_first(to + c * pixels + i, x_grad[c], n);
+          }
+        }
+        sums += {lane_sum(plain), lane_sum(weighted)};
+      }
+    });
+    return sums;
+  }
+
+  void forward_item(real* y, int worker, Index f, Index b) const {
+    const Affine a = affine(f);
+    if (call_.pool == Pool::none) return activate_planes(y + start(f, b), input(f, b), 0, a);
+    real* const spare = spare_ + 2 * worker * spare_size_;
+    y += start(f, b) / pixels_ * pooling_.pooled_size();
+    for (Index c = 0; c < call_.field_size; c += planes_) {
+      activate_planes(spare, input(f, b), c * pixels_, a);
+      for (Index p = 0; p < planes_; ++p, y += pooling_.pooled_size())
+        pooling_.forward(y, spare + p * pixels_);
+    }
+  }
+
+  Sums backward_item(real* inner, const real* y_grad, int worker, Index f, Index b) const {
+    const Affine a = affine(f);
+    inner += start(f, b);
+    y_grad += start(f, b) / pixels_ * pooling_.pooled_size();
+    if (call_.pool == Pool::none) return activate_planes_grad(inner, y_grad, input(f, b), 0, a);
+    real *const unpooled = spare_ + 2 * worker * spare_size_, *activated = unpooled + spare_size_;
+    Sums sums;
+    for (Index c = 0; c < call_.field_size; c += planes_) {
+      if (call_.pool == Pool::max) activate_planes(activated, input(f, b), c * pixels_, a);
+      for (Index p = 0; p < planes_; ++p, y_grad += pooling_.pooled_size())
+        pooling_.backward(unpooled + p * pixels_, y_grad, activated + p * pixels_);
+      sums += activate_planes_grad(inner + c * pixels_, unpooled, input(f, b), c * pixels_, a);
+    }
+    return sums;
+  }
+
+  void through_norm(real* x_grad, const real* inner, Index at, Index length, const Affine a,
+                    real slope, real offset) const {
+    const real* from = x() + at;
+    for_vectors(length, [=](Index i, int n) {
+      const Vec lost = (load_first(from + i, n) - a.mean) * slope + offset;
+      store_first(x_grad + at + i, load_first(inner + at + i, n) * a.scale - lost, n);
+    });
+  }
+
+  const FieldNorm& call_;
+  const int threads_;
+  const Pooling pooling_;
+  const Index pixels_, length_;
+  const Index shifted_;  // how many of an item's elements take the mean and the bias
+  const Index planes_, spare_size_;
+  real* const spare_;
+  std::vector<Sums> sums_;  // [field][sample]
+};
+
+}  // namespace
+
+void field_norm_act(const FieldNorm& call, void* y, int threads) {
+  if (call.batch > 0) Fields(call, threads).forward(static_cast<real*>(y));
+}
+
+void field_norm_act_backward(const FieldNorm& call, const FieldNormGrads& grads, int threads) {
+  if (call.batch > 0) Fields(call, threads).backward(grads);
+}
+
+}  // namespace sanain::SANAIN_VARIANT

@@ -1,0 +1,108 @@
+// Symmetric downsampling of one plane: stride 2, with a window of 2 on even sizes, 3 on odd ones
+// and 1 on a size of 1. The full-size plane is always scratch memory with kPoolSlack elements to
+// spare, so whole vectors may run past the end of its rows.
+#pragma once
+
+#include "simd.h"
+
+namespace sanain::SANAIN_VARIANT {
+
+constexpr Index kPoolSlack = 2 * kLanes + 2;
+
+class Pooling {
+ public:
+  Pooling(const Extent& size, Pool kind) : in_(size), kind_(kind) {
+    for (int a = 0; a < 3; ++a) {
+      window_[a] = size[a] == 1 ? 1 : 2 + size[a] % 2;
+      out_[a] = kind == Pool::none ? size[a] : std::max<Index>(size[a] / 2, 1);
+    }
+    for (Index z = 0; z < window_[0]; ++z)
+      for (Index y = 0; y < window_[1]; ++y) rows_[row_count_++] = (z * in_[1] + y) * in_[2];
+  }
+
+  Index pooled_size() const { return volume(out_); }
+
+  void forward(real* pooled, const real* plane) const {
+    if (kind_ == Pool::avg)
+      return reduce(pooled, plane, real(1) / volume(window_), [](Vec a, Vec b) { return a + b; });
+    reduce(pooled, plane, 1, [](Vec a, Vec b) { return ((b > a) | (b != b)) ? b : a; });
+  }
+
+  // Only max pooling reads `plane`. As in torch, the first of equal values takes the gradient.
+  void backward(real* plane_grad, const real* pooled_grad, const real* plane) const {
+    if (kind_ == Pool::avg) return spread(plane_grad, pooled_grad);
+    std::fill_n(plane_grad, volume(in_), real(0));
+    for_rows([&](Index pooled, Index corner) {
+      for (Index x = 0; x < out_[2]; ++x) {
+        Index best = corner + 2 * x;
+        for (int r = 0; r < row_count_; ++r)
+          for (Index dx = 0; dx < window_[2]; ++dx) {
+            const Index at = corner + rows_[r] + 2 * x + dx;
+            best = plane[at] > plane[best] || plane[at] != plane[at] ? at : best;
+          }
+        plane_grad[best] += pooled_grad[pooled + x];
+      }
+    });
+  }
+
+ private:
+  // Calls body(start of a pooled row, start of its first row in the plane).
+  template <typename Body>
+  SANAIN_INLINE void for_rows(Body body) const {
+    for (Index z = 0; z < out_[0]; ++z)
+      for (Index y = 0; y < out_[1]; ++y)
+        body((z * out_[1] + y) * out_[2], 2 * (z * in_[1] + y) * in_[2]);
+  }
+
+  template <typename Join>
+  SANAIN_INLINE void reduce(real* pooled, const real* plane, real factor, Join join) const {
+    const auto column = [&](const real* top) {
+      Vec v = load(top);
+      for (int r = 1; r < row_count_; ++r) v = join(v, load(top + rows_[r]));
+      return v;
+    };
+    for_rows([&](Index row, Index corner) {
+      for_vectors(out_[2], [&](Index x, int count) {
+        const real* from = plane + corner + 2 * x;
+        const Vec a = column(from), b = column(from + kLanes);
+        Vec v = unzip<0>(a, b);
+        if (window_[2] > 1) v = join(v, unzip<1>(a, b));
+        if (window_[2] > 2) v = join(v, unzip<0>(column(from + 2), column(from + 2 + kLanes)));
+        store_first(pooled + row + x, v * factor, count);
+      });
+    });
+  }
+
+  // Rows are written in order, so that each overwrites what the one before ran over.
+  void spread(real* plane, const real* pooled) const {
+    const real factor = real(1) / volume(window_);
+    const auto first = [&](int a, Index i) { return std::max<Index>(i + 2 - window_[a], 0) / 2; };
+    const auto last = [&](int a, Index i) { return std::min(i / 2, out_[a] - 1); };
+    for (Index z = 0; z < in_[0]; ++z)
+      for (Index y = 0; y < in_[1]; ++y, plane += in_[2]) {
+        const real* rows[4];
+        int count = 0;
+        for (Index pz = first(0, z); pz <= last(0, z); ++pz)
+          for (Index py = first(1, y); py <= last(1, y); ++py)
+            rows[count++] = pooled + (pz * out_[1] + py) * out_[2];
+        Vec before{};
+        for (Index x = 0; 2 * x < in_[2]; x += kLanes) {
+          const int lanes = int(std::min<Index>(kLanes, out_[2] - x));
+          Vec v = load_first(rows[0] + x, lanes);
+          for (int r = 1; r < count; ++r) v += load_first(rows[r] + x, lanes);
+          v *= factor;
+          const Vec even = window_[2] == 3 ? v + slide(before, v) : v;
+          store(plane + 2 * x, zip<0>(even, v));
+          store(plane + 2 * x + kLanes, zip<1>(even, v));
+          before = v;
+        }
+      }
+  }
+
+  Extent in_, out_, window_;
+  Pool kind_;
+  Index rows_[9];  // a window's rows, from its first
+  int row_count_ = 0;
+};
+
+}  // namespace sanain::SANAIN_VARIANT

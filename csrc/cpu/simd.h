@@ -1,0 +1,181 @@
+// The vector type that the kernels are written over. The build defines SANAIN_REAL, and
+// SANAIN_VARIANT as the namespace of this instruction set. Only float is built for AVX.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "../api.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define SANAIN_INLINE inline __attribute__((always_inline))
+#define SANAIN_UNROLL _Pragma("GCC unroll 128")
+
+namespace sanain::SANAIN_VARIANT {
+
+using real = SANAIN_REAL;
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+using Lane = std::conditional_t<sizeof(real) == 4, std::int32_t, std::int64_t>;
+typedef real Vec __attribute__((vector_size(kVectorBytes)));
+typedef Lane Lanes __attribute__((vector_size(kVectorBytes)));
+// Half an AVX-512 vector, for widths that would leave most of a whole one empty.
+typedef real NarrowVec __attribute__((vector_size(kVectorBytes == 64 ? 32 : kVectorBytes)));
+
+constexpr int kLanes = sizeof(Vec) / sizeof(real);
+constexpr int kNarrowLanes = sizeof(NarrowVec) / sizeof(real);
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+template <typename V>
+struct Unaligned {
+  typedef V type __attribute__((aligned(sizeof(real))));
+};
+
+template <typename V = Vec>
+SANAIN_INLINE V load(const real* from) {
+  return *reinterpret_cast<const typename Unaligned<V>::type*>(from);
+}
+
+template <typename V>
+SANAIN_INLINE void store(real* to, V v) {
+  *reinterpret_cast<typename Unaligned<V>::type*>(to) = v;
+}
+
+SANAIN_INLINE Vec splat(real value) { return value - Vec{}; }
+
+template <int... I>
+SANAIN_INLINE Lanes lane_numbers(std::integer_sequence<int, I...>) {
+  return Lanes{I...};
+}
+
+// All bits set in the first `count` lanes.
+SANAIN_INLINE Lanes first_lanes(int count) {
+  return lane_numbers(std::make_integer_sequence<int, kLanes>{}) < Lane(count);
+}
+
+// These touch only the first `count` elements, 0 ≤ count ≤ kLanes. The other lanes load as 0.
+SANAIN_INLINE Vec load_first(const real* from, int count) {
+  if (count == kLanes) return load(from);
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(first_lanes(count)));
+#else
+  Vec v{};
+  for (int i = 0; i < count; ++i) v[i] = from[i];
+  return v;
+#endif
+}
+
+SANAIN_INLINE void store_first(real* to, Vec v, int count) {
+  if (count == kLanes) return store(to, v);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
+#else
+  for (int i = 0; i < count; ++i) to[i] = v[i];  // AVX2's masked store is slower on AMD
+#endif
+}
+
+// Calls body(offset, count) for each vector of a run, with a constant count for the whole ones.
+template <typename Body>
+SANAIN_INLINE void for_vectors(Index length, Body body) {
+  Index i = 0;
+  for (; i + kLanes <= length; i += kLanes) body(i, kLanes);
+  if (i < length) body(i, int(length - i));
+}
+
+SANAIN_INLINE void copy(real* to, const real* from, Index length) {
+  for_vectors(length, [=](Index i, int n) { store_first(to + i, load_first(from + i, n), n); });
+}
+
+// Lane i of the result is lane from[i] of v.
+SANAIN_INLINE Vec permute(Vec v, Lanes from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(from), v);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(v, __m256i(from));
+#else
+  Vec result{};
+  for (int i = 0; i < kLanes; ++i) result[i] = v[from[i]];
+  return result;
+#endif
+}
+
+template <int... From>
+SANAIN_INLINE Vec shuffle(Vec a, Vec b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, From...);
+#else
+  return __builtin_shuffle(a, b, Lanes{From...});
+#endif
+}
+
+template <int Half, int... I>
+SANAIN_INLINE Vec zip(Vec a, Vec b, std::integer_sequence<int, I...>) {
+  return shuffle<(Half * kLanes / 2 + I / 2 + I % 2 * kLanes)...>(a, b);
+}
+
+template <int Odd, int... I>
+SANAIN_INLINE Vec unzip(Vec a, Vec b, std::integer_sequence<int, I...>) {
+  return shuffle<(2 * I + Odd)...>(a, b);
+}
+
+template <int... I>
+SANAIN_INLINE Vec slide(Vec a, Vec b, std::integer_sequence<int, I...>) {
+  return shuffle<(kLanes - 1 + I)...>(a, b);
+}
+
+// The last lane of a, then all but the last of b.
+SANAIN_INLINE Vec slide(Vec a, Vec b) {
+  return slide(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+// The first (0) or second (1) half of a[0], b[0], a[1], b[1], ...
+template <int Half>
+SANAIN_INLINE Vec zip(Vec a, Vec b) {
+  return zip<Half>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+// The even (0) or odd (1) lanes of a, then those of b.
+template <int Odd>
+SANAIN_INLINE Vec unzip(Vec a, Vec b) {
+  return unzip<Odd>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+// Transposes a square of kLanes × kLanes.
+SANAIN_INLINE void transpose(real* to, Index to_step, const real* from, Index from_step) {
+  Vec rows[kLanes], mixed[kLanes];
+  SANAIN_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = load(from + i * from_step);
+  SANAIN_UNROLL for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    SANAIN_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2]);
+    }
+    SANAIN_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+  SANAIN_UNROLL for (int i = 0; i < kLanes; ++i) store(to + i * to_step, rows[i]);
+}
+
+SANAIN_INLINE double lane_sum(Vec v) {
+  real sum = 0;
+  for (int i = 0; i < kLanes; ++i) sum += v[i];
+  return sum;
+}
+
+}  // namespace sanain::SANAIN_VARIANT

@@ -1,0 +1,20 @@
+// What the variants share: the choice among them, and memory.
+#pragma once
+
+#include <string>
+
+#include "api.h"
+
+namespace sanain {
+
+// The instruction sets that this build and this processor both have, best first.
+std::vector<std::string> instruction_sets();
+const std::string& instruction_set();
+void use_instruction_set(const std::string& name);
+const Kernels& kernels(bool doubles);
+
+// Asks for huge pages behind a large array that is about to be written for the first time. A
+// fault for every 4 KiB can cost more than a narrow layer's arithmetic.
+void prefer_huge_pages(void* data, std::size_t bytes);
+
+}  // namespace sanain

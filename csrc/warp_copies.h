@@ -1,0 +1,151 @@
+// The arithmetic of warp_copies for one element, shared by the CPU and CUDA kernels.
+//
+// Output position p reads the input at p + (p - centre)·(1 - σ)/σ on each of N axes. A plane is
+// one channel of one sample, in row-major order. Both gradients gather, so no two threads write
+// to one place.
+#pragma once
+
+#include <cmath>
+
+#include "api.h"
+
+#ifdef __CUDACC__
+#define SANAIN_SHARED __host__ __device__ __forceinline__
+#else
+#define SANAIN_SHARED inline __attribute__((always_inline))
+#endif
+
+namespace sanain {
+
+template <int N>
+struct Position {
+  Index along[N];
+};
+
+template <typename T>
+struct StretchedAxis {
+  struct Tap {
+    Index left;  // the taps are left and left + 1, and either may lie outside
+    T fraction;
+  };
+
+  Index size;
+  double sigma, centre, rate;
+
+  SANAIN_SHARED Tap tap(Index p) const {
+    const double shift = (double(p) - centre) * rate, whole = floor(shift);
+    if (!(fabs(whole) <= double(size))) return {-2, T(0)};  // far outside, or NaN
+    return {p + Index(whole), T(shift - whole)};
+  }
+
+  // How fast the place that p reads moves with σ.
+  SANAIN_SHARED T slope(Index p) const { return T((centre - double(p)) * (rate + 1) * (rate + 1)); }
+
+  SANAIN_SHARED T weight(Index p, Index q) const {
+    const Tap t = tap(p);
+    return t.left == q ? 1 - t.fraction : t.left + 1 == q ? t.fraction : T(0);
+  }
+
+  // Sets [first, last] to cover the output positions that can read input position q.
+  SANAIN_SHARED void readers(Index q, Index& first, Index& last) const {
+    const double middle = centre + (double(q) - centre) * sigma, end = double(size - 1);
+    const double low = floor(middle - fabs(sigma)), high = ceil(middle + fabs(sigma));
+    const bool any = low <= end && high >= 0;  // false for NaN
+    first = any ? Index(fmax(low, 0.0)) : 0;
+    last = any ? Index(fmin(high, end)) : -1;
+  }
+};
+
+template <typename T, int N>
+class Stretch {
+ public:
+  SANAIN_SHARED Stretch(const Position<N>& size, const T* scale) {
+    for (int a = 0; a < N; ++a) {
+      const double sigma = scale[a];
+      axes_[a] = {size.along[a], sigma, double(size.along[a] - 1) / 2, (1 - sigma) / sigma};
+    }
+  }
+
+  // The stretched plane at p. Taps of weight 0 are not read, so σ = 1 copies the input.
+  SANAIN_SHARED T value(const T* plane, const Position<N>& p) const {
+    return interpolate<0, -1>(plane, 0, p);
+  }
+
+  // Adds grad · ∂value/∂σ to each axis's sum.
+  template <int A = 0>
+  SANAIN_SHARED void add_scale_grad(const T* plane, const Position<N>& p, T grad,
+                                    double* sums) const {
+    sums[A] += grad * axes_[A].slope(p.along[A]) * interpolate<0, A>(plane, 0, p);
+    if constexpr (A + 1 < N) add_scale_grad<A + 1>(plane, p, grad, sums);
+  }
+
+  // The gradient of input position q, from the gradient of the stretched plane.
+  template <int A = 0>
+  SANAIN_SHARED T input_grad(const T* grad, const Position<N>& q, Index offset = 0) const {
+    if constexpr (A == N) {
+      return grad[offset];
+    } else {
+      Index first, last;
+      axes_[A].readers(q.along[A], first, last);
+      T sum = 0;
+      for (Index p = first; p <= last; ++p) {
+        const T weight = axes_[A].weight(p, q.along[A]);
+        if (weight != 0) sum += weight * input_grad<A + 1>(grad, q, offset * axes_[A].size + p);
+      }
+      return sum;
+    }
+  }
+
+ private:
+  // Interpolates along axis A and those after it, but takes the difference along `Differ`.
+  template <int A, int Differ>
+  SANAIN_SHARED T interpolate(const T* plane, Index offset, const Position<N>& p) const {
+    if constexpr (A == N) {
+      return plane[offset];
+    } else {
+      const auto tap = axes_[A].tap(p.along[A]);
+      T sum = 0;
+      for (int right = 0; right < 2; ++right) {
+        const Index q = tap.left + right;
+        const T weight = A == Differ ? T(2 * right - 1) : right ? tap.fraction : 1 - tap.fraction;
+        if (q >= 0 && q < axes_[A].size && weight != 0)
+          sum += weight * interpolate<A + 1, Differ>(plane, offset * axes_[A].size + q, p);
+      }
+      return sum;
+    }
+  }
+
+  StretchedAxis<T> axes_[N];
+};
+
+// One call's arrays, in a form that can be passed to a CUDA kernel.
+template <typename T, int N>
+struct WarpView {
+  Index copies, batch, channels, pixels;
+  Position<N> size;
+  const T *x, *scale;
+
+  explicit WarpView(const Warp& call)
+      : copies(call.copies), batch(call.batch), channels(call.channels), pixels(volume(call.size)),
+        x(static_cast<const T*>(call.x)), scale(static_cast<const T*>(call.scale)) {
+    for (int a = 0; a < N; ++a) size.along[a] = call.size[3 - N + a];
+  }
+
+  // `copy` counts over [copies, batch].
+  SANAIN_SHARED Stretch<T, N> stretch(Index copy) const { return {size, scale + copy * N}; }
+
+  SANAIN_SHARED const T* plane(Index copy, Index channel) const {
+    return x + (copy % batch * channels + channel) * pixels;
+  }
+
+  SANAIN_SHARED Position<N> position(Index pixel) const {
+    Position<N> p;
+    for (int a = N - 1; a >= 0; --a) {
+      p.along[a] = pixel % size.along[a];
+      pixel /= size.along[a];
+    }
+    return p;
+  }
+};
+
+}  // namespace sanain

@@ -1,0 +1,75 @@
+"""The compiled module behind the backend "native", and how tensors reach it."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from sanain_fast.ops import backends
+from sanain_fast.reference._tensors import wide
+
+# torch comes first, so that the module finds its OpenMP runtime loaded and shares the threads.
+native: Any
+try:
+    native, _missing = import_module("sanain_fast._native"), None
+except ImportError as error:
+    native, _missing = None, f"the native kernels were not built or do not load ({error})"
+
+
+def describe() -> str:
+    if _missing:
+        return _missing
+    threads = f"{torch.get_num_threads()} threads" if native.threaded else "no OpenMP"
+    cuda = f"CUDA for {native.cuda_architectures}" if native.cuda_architectures else "no CUDA"
+    return f"{native.instruction_set()}, {threads}, {cuda}"
+
+
+@cache
+def _warn_missing() -> None:
+    warnings.warn(
+        f"sanain_fast is running on its plain PyTorch fallbacks, which are slower: {_missing}. "
+        "Install it again with a C++17 compiler (GCC or Clang) on the PATH.",
+        stacklevel=2,
+    )
+
+
+def _rejects(devices: tuple[str, ...], x: Tensor, *rest: Any) -> str | None:
+    if x.device.type not in devices:
+        return f"it takes {' or '.join(devices)} tensors, and these are on {x.device}"
+    if _missing and x.is_cpu and backends.forced() == "auto":
+        _warn_missing()
+    if not _missing and x.is_cuda and not native.cuda_architectures:
+        return "the native kernels were built without nvcc"
+    return _missing
+
+
+def backend(
+    run: Callable[..., Any],
+    devices: tuple[str, ...] = ("cpu",),
+    suits: Callable[..., bool] | None = None,
+) -> backends.Backend:
+    return backends.Backend("native", run, partial(_rejects, devices), suits)
+
+
+def working(tensor: Tensor) -> Tensor:
+    """Return a tensor as the kernels need it: contiguous, and float32 unless it is float64."""
+    return tensor.to(wide(tensor.dtype)).contiguous()
+
+
+def call(function: Callable[..., None], *args: Any) -> None:
+    """Call the module. Results must already be `working`; other tensors are made so."""
+
+    def convert(tensor: Tensor) -> Any:
+        return to_dlpack(working(tensor) if tensor.is_floating_point() else tensor.contiguous())
+
+    function(*(convert(arg) if isinstance(arg, Tensor) else arg for arg in args))
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """Return room for a kernel's result."""
+    return like.new_empty(shape, dtype=wide(like.dtype))
