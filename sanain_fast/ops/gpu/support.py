@@ -13,6 +13,7 @@ from sanain_fast.ops.backends import Backend
 from sanain_fast.ops.registry import Gradients, Op, Outputs, contiguous_like
 
 MIN_CAPABILITY = (8, 0)
+MAX_PIXELS = 2**30  # kernels count pixels in 32 bits, though their offsets have 64
 
 
 @cache
@@ -63,6 +64,10 @@ def suits(x: Tensor, *rest: Any) -> bool:
     return x.is_cuda and not interpreting()
 
 
+def too_many(pixels: int) -> str | None:
+    return f"its kernels take at most {MAX_PIXELS} pixels" if pixels > MAX_PIXELS else None
+
+
 def backend(
     op: Op,
     forward: Callable[..., Outputs],
@@ -103,6 +108,11 @@ def channels_last_like(tensor: Tensor) -> Tensor:
     if tensor.ndim < 4:
         return contiguous_like(tensor)
     return empty_channels_last(tensor, tensor.shape)
+
+
+def copies_like(tensor: Tensor) -> Tensor:
+    """The layout of [copies, batch, channels, *spatial]: channels-last, and one batch in memory."""
+    return empty_channels_last(tensor, tensor.shape, 2)
 
 
 def channels_last(tensor: Tensor, axis: int = 1) -> Tensor:

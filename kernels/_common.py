@@ -1,0 +1,57 @@
+"""How the kernels are declared, and the type in which they compute."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+def kernel(*unaligned: str) -> Callable[[Callable[..., None]], Any]:
+    """Declare a kernel that is compiled once for all values of its integer arguments.
+
+    Triton would otherwise compile it again for each that is 1 or a multiple of 16. Neither is
+    it specialised on the alignment of the pointers named here.
+    """
+
+    def declare(function: Callable[..., None]) -> Any:
+        types = function.__annotations__
+        sizes = [name for name in types if types[name] is tl.int32 or types[name] is tl.int64]
+        return triton.jit(function, do_not_specialize=[*sizes, *unaligned])
+
+    return declare
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Declare a function for kernels to call."""
+    return triton.jit(function)
+
+
+def wide(tensor: Tensor) -> tl.dtype:
+    return tl.float64 if tensor.dtype == torch.float64 else tl.float32
+
+
+def empty_wide(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+
+
+def ceil_div(count: int, block: int) -> int:
+    return -(-count // block)
+
+
+def three_axes(values: Any, fill: int = 1) -> tuple[int, ...]:
+    """Return one value for each of depth, height and width. An image is one slice deep."""
+    return (fill,) * (3 - len(values)) + tuple(values)
+
+
+@inline
+def unravel(index: tl.tensor, sizes: tl.tuple, NDIM: tl.constexpr) -> tl.tuple:
+    """Return the (z, y, x) of a pixel's index in its image or volume."""
+    line = index // sizes[2]
+    if NDIM == 3:
+        position = (line // sizes[1], line % sizes[1], index % sizes[2])
+    else:
+        position = (tl.zeros_like(line), line, index % sizes[2])
+    return position

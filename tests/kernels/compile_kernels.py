@@ -1,0 +1,154 @@
+"""Compile, with no GPU, every Triton kernel that the workloads launch, and report what it needs.
+
+    python tests/kernels/compile_kernels.py --arch 90 --dtype float16 --only warp_conv
+
+It runs a training step of each workload on meta tensors, once for each Triton backend of an op,
+with launches turned into compilations. So a new kernel is covered as soon as an op launches it.
+It prints one line of JSON for each specialisation. `--only` takes a part of a kernel's name, and
+`--workload` a part of a workload's. TRITON_INTERPRET must not be set.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+# Without the fakes, which also serve meta tensors, the real functions run on them.
+with mock.patch("torch.library.register_fake"):
+    import sanain_fast as sf
+    from sanain_fast import ops
+    from sanain_fast.ops import registry
+    from sanain_fast.ops.gpu import support
+
+INPUTS = {
+    "affnist": (64, 1, 40, 40),
+    "sim2mnist": (64, 1, 96, 96),
+    "cifar10": (128, 3, 32, 32),
+    "imagenet": (16, 3, 224, 224),
+    "shrec17": (32, 1, 64, 64, 64),
+}
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta", requires_grad=dtype.is_floating_point)
+
+
+def training_step(name, dtype):
+    """As under autocast: the features have `dtype`, and the parameters stay float32 or wider."""
+    model = sf.SANAIN(sf.models.create(name))
+    model.to("meta", torch.promote_types(dtype, torch.float32)).backbone.classifier.to(dtype)
+    x = meta(*INPUTS[name], dtype=dtype).detach()
+    model(x, meta(len(x), dtype=torch.int64)).loss.backward()
+
+
+def warps(dtype):
+    """What no training step launches: the moments, and the gradients to the input."""
+    precise = torch.promote_types(dtype, torch.float32)
+    for name, group in (("sim2mnist", "C8"), ("shrec17", "O")):
+        x = meta(*INPUTS[name], dtype=dtype)
+        ndim = x.ndim - 2
+        scale = meta(2, len(x), ndim, dtype=precise)
+        stem = sf.models.create(name).stem.to("meta", precise)
+        options = (f"{group}.trivial", f"{group}.regular", 3, [1] * ndim, [1] * ndim, 1)
+        ops.warp_conv(x, scale, stem.weight, None, *options, True).sum().backward()
+        ops.warp_copies(x, scale).sum().backward()
+
+
+WORKLOADS = {**{name: partial(training_step, name) for name in INPUTS}, "warps": warps}
+
+
+def describe(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(compiled.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    return {
+        "kernel": compiled.name,
+        "registers": int(usage["REG"]),
+        "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
+        "shared": compiled.metadata.shared,
+        "products": " tt.dot " in compiled.asm["ttir"],
+        "tensor_cores": sorted(
+            set(re.findall(r"\b(wgmma|mma)\.(?:mma_async|sync)", compiled.asm["ptx"]))
+        ),
+        "atomics": bool(re.search(r"\b(atom|red)\.", compiled.asm["ptx"])),
+    }
+
+
+def compile_launches(arch, only, report):
+    """From now on, a launch compiles its kernel for `arch` and passes it to `report`."""
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", arch, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+    launch = triton.JITFunction.run
+
+    def compile_only(function, *args, grid, warmup, **kwargs):
+        if not callable(grid):
+            assert grid[0] < 2**31 and all(size < 2**16 for size in grid[1:]), (function, grid)
+        if only in function.__name__:
+            report(launch(function, *args, grid=grid, warmup=True, **kwargs))
+
+    def every_configuration(tuner, *args, **kwargs):
+        for config in tuner.configs:
+            tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+
+    triton.JITFunction.run = compile_only
+    triton.runtime.Autotuner.run = every_configuration
+    support.why_not = lambda device, dtype: None
+
+
+def on_each_backend(workload):
+    """Run `workload` on each op's first Triton backend, then on its second, and so on."""
+    rank, most = 0, 1
+
+    def choose(op, backends, args):
+        nonlocal most
+        able = [one for one in backends if one.name == "triton" and not one.rejects(*args)]
+        able = able or backends[-1:]  # the reference, so that the step can go on
+        most = max(most, len(able))
+        return able[rank % len(able)]
+
+    with mock.patch.object(registry, "choose", choose), sf.use_backend("triton"):
+        while rank < most:
+            workload()
+            rank += 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--arch", type=int, default=90)
+    parser.add_argument("--dtype", nargs="+", default=["float32", "float16", "bfloat16"])
+    parser.add_argument("--only", default="")
+    parser.add_argument("--workload", default="")
+    parser.add_argument("--no-tf32", action="store_true")
+    options = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = not options.no_tf32
+    seen, context = set(), {"arch": options.arch}
+
+    def report(compiled):
+        if compiled.hash not in seen:
+            seen.add(compiled.hash)
+            print(json.dumps(describe(compiled) | context), flush=True)
+
+    compile_launches(options.arch, options.only, report)
+    for dtype in options.dtype:
+        for name, workload in WORKLOADS.items():
+            if options.workload in name:
+                context.update(dtype=dtype, workload=name)
+                on_each_backend(partial(workload, getattr(torch, dtype)))
+
+
+if __name__ == "__main__":
+    main()
