@@ -3,6 +3,7 @@
 from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from sanain_fast._checks import one_of, whole_number
 from sanain_fast.ops import checks
 
+_SQUARINGS = 5
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 
 
@@ -47,6 +49,20 @@ def generators(ndim: int, traceless: bool) -> dict[str, Tensor]:
     }
 
 
+def exponential(matrices: Tensor) -> Tensor:
+    """Return the exponentials of a batch of matrices with norms up to about 10.
+
+    Unlike `torch.linalg.matrix_exp`, this fixed scaling and squaring never waits for the GPU, and
+    exports to ONNX. It carries exp - 1, which the squarings do not rob of precision.
+    """
+    small = excess = matrices / 2**_SQUARINGS
+    for order in range(6, 1, -1):
+        excess = torch.baddbmm(small, small, excess, alpha=1 / order)
+    for _ in range(_SQUARINGS):
+        excess = torch.baddbmm(excess, excess, excess, beta=2)
+    return excess + torch.eye(matrices.shape[1], dtype=matrices.dtype, device=matrices.device)
+
+
 def warp(x: Tensor, matrices: Tensor) -> Tensor:
     """Return x(matrix · p) for each sample, by linear interpolation with zeros outside.
 
@@ -54,11 +70,21 @@ def warp(x: Tensor, matrices: Tensor) -> Tensor:
     oblong image.
     """
     sizes = x.shape[:1:-1]
-    extent = matrices.new_tensor([size / max(sizes) for size in sizes] + [1])
-    matrices = (matrices * extent / extent[:, None])[:, :-1]
+    if min(sizes) < max(sizes):
+        extent = matrices.new_tensor([size / max(sizes) for size in sizes] + [1])
+        matrices = matrices * extent / extent[:, None]
     with torch.autocast(x.device.type, enabled=False):  # half precision would blur the grid
-        grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
+        grid = F.affine_grid(matrices[:, :-1], list(x.shape), align_corners=False)
         return F.grid_sample(x.to(grid.dtype), grid, align_corners=False).to(x.dtype)
+
+
+def warped_copies(x: Tensor, coefficients: Tensor, basis: Tensor) -> Tensor:
+    """Warp by exp(Σ coefficient · generator), given as [copies, batch, generator], to one batch."""
+    logarithms = (coefficients.flatten(0, 1)[..., None, None] * basis).sum(1)
+    with torch.autocast(x.device.type, enabled=False):
+        precise = torch.promote_types(logarithms.dtype, torch.float32)
+        matrices = exponential(logarithms.to(precise))
+    return warp(x.expand(coefficients.shape[0], *x.shape).flatten(0, 1), matrices)
 
 
 class AffineAverage(nn.Module):
@@ -91,21 +117,16 @@ class AffineAverage(nn.Module):
         if self.training or self.eval_sampling == "random":
             return self._basis.new_empty(copies, batch, count).uniform_(-1, 1)
         # A Latin hypercube: every generator takes every midpoint, each in its own fixed order.
-        steps = torch.tensor(_PRIMES[:count], dtype=torch.float64).sqrt()
-        order = (torch.arange(1, copies + 1)[:, None] * steps).frac().argsort(0)
-        return ((2 * order.to(self._basis) + 1) / copies - 1)[:, None].expand(-1, batch, -1)
+        order = (np.outer(range(1, copies + 1), np.sqrt(_PRIMES[:count])) % 1).argsort(0)
+        eps = torch.from_numpy((2 * order + 1) / copies - 1).to(self._basis, non_blocking=True)
+        return eps[:, None].expand(-1, batch, -1)
 
     def _outputs(self, x: Tensor, bounds: Tensor, copies: int) -> Tensor:
         """Return the backbone's outputs as [copies, batch, outputs]."""
         checks.feature_map("x", x, self._basis.shape[1] - 1)
         checks.same_device("x", x, self._basis, "the model")
-        coefficients = (self._draw(copies, len(x)) * bounds).flatten(0, 1)
-        logarithms = (coefficients[..., None, None] * self._basis).sum(1)
-        with torch.autocast(x.device.type, enabled=False):
-            precise = torch.promote_types(logarithms.dtype, torch.float32)
-            matrices = torch.linalg.matrix_exp(logarithms.to(precise))
-        repeated = x.expand(copies, *x.shape).flatten(0, 1)
-        return self.backbone(warp(repeated, matrices)).unflatten(0, (copies, len(x)))
+        warped = warped_copies(x, self._draw(copies, x.shape[0]) * bounds, self._basis)
+        return self.backbone(warped).unflatten(0, (copies, -1))
 
     def extra_repr(self) -> str:
         return f"copies={self.copies}, eval_sampling={self.eval_sampling}"

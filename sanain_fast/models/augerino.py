@@ -1,5 +1,7 @@
 """Augerino (Benton et al., 2020): a backbone averaged over a learned range of affine maps."""
 
+from collections.abc import Collection
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -26,6 +28,7 @@ class Augerino(AffineAverage):
         range_weight: the loss's reward for ‖w‖₂.
         eval_sampling: in `eval()`, "midpoints" spreads the copies evenly, so that predictions
             repeat, and "random" draws them as in training, as the authors do.
+        only: the generators to use, named as in `ranges`. By default, all of them.
     """
 
     def __init__(
@@ -36,9 +39,16 @@ class Augerino(AffineAverage):
         ndim: int = 2,
         range_weight: float = 0.01,
         eval_sampling: str = "midpoints",
+        only: Collection[str] | None = None,
     ) -> None:
         basis = generators(ndim, traceless=True)
         basis = {name: g / 10 if "translation" in name else g for name, g in basis.items()}
+        if only is not None:
+            if isinstance(only, str) or not only:
+                raise ValueError(f"only must be a list of generators' names, got {only!r}")
+            for name in only:
+                one_of("each name in only", name, basis)
+            basis = {name: g for name, g in basis.items() if name in only}
         super().__init__(backbone, basis, copies, eval_sampling)
         one_of("form", form, ("released", "averaged"))
         self.form = form

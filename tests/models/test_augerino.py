@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from sanain_fast.models import Augerino
-from sanain_fast.models.affine import generators, warp
+from sanain_fast.models.affine import exponential, generators, warp
 
 
 class Recorder(nn.Module):
@@ -25,6 +25,16 @@ def test_generators_span_the_affine_algebra(ndim, dimension, traceless):
     basis = torch.stack(list(generators(ndim, traceless).values()))
     assert len(basis) == torch.linalg.matrix_rank(basis.flatten(1)) == dimension
     assert not basis[:, -1].any()
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_exponential_matches_torchs_over_the_whole_range(ndim):
+    basis = torch.stack(list(generators(ndim, True).values()))
+    limits = torch.logspace(-3, 0.7, 500)[:, None]
+    logarithms = torch.tensordot(torch.empty(500, len(basis)).uniform_(-1, 1) * limits, basis, 1)
+    exact = torch.linalg.matrix_exp(logarithms.double())
+    error = (exponential(logarithms) - exact).norm(dim=(1, 2)) / exact.norm(dim=(1, 2))
+    assert error.max() < 1e-5
 
 
 def test_warp_turns_an_oblong_image_rigidly():
@@ -58,10 +68,9 @@ def test_each_form_averages_what_it_should(form, shape):
 
 def test_draws_fill_the_range_and_differ_between_images():
     backbone = Recorder(21 * 21)
-    model = Augerino(backbone)
-    with torch.no_grad():
-        model.raw_width.fill_(-30)[2] = math.log(math.expm1(1.0))
-    assert model.ranges["rotation"] == pytest.approx(0.5)
+    model = Augerino(backbone, only=["rotation"])
+    nn.init.constant_(model.raw_width, math.log(math.expm1(1.0)))
+    assert model.ranges == pytest.approx({"rotation": 0.5})
     x = torch.zeros(400, 1, 21, 21)
     x[..., 9:12, 17:20] = 1
     model(x)
