@@ -6,16 +6,22 @@ raises ValueError or OSError, whose message is printed without a traceback.
 """
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from sanain_fast import __version__
+from sanain_fast.cli import _options
 
 __all__ = ["main"]
 
 _COMMANDS = {
     "train": "train a classifier and write a run folder",
+    "eval": "score a run's model on labelled data",
+    "predict": "classify files, and print CSV",
+    "export": "write a run's model as a torch.export program and as ONNX",
 }
 
 
@@ -39,12 +45,15 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # no file name is unprintable
     try:
         return args.handler(args)
+    except BrokenPipeError:  # as in `predict | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError, FloatingPointError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if named else error  # type: ignore[union-attr]
-        print(f"sanain-fast: error: {message}", file=sys.stderr)
+        _options.complain(error)
         return 1
     except KeyboardInterrupt:
         print("sanain-fast: interrupted", file=sys.stderr)

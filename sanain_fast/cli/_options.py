@@ -1,12 +1,26 @@
-"""Arguments that several subcommands share."""
+"""Arguments and messages that several subcommands share."""
 
 import argparse
+import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+
+def complain(error: Exception) -> None:
+    message = str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    print(f"sanain-fast: error: {message}", file=sys.stderr)
+
+
+def require(package: str, purpose: str) -> None:
+    if find_spec(package) is None:
+        raise ValueError(f"{purpose} needs another package: pip install {package}")
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -20,6 +34,16 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="DIR", help="a folder written by train")
+
+
+def add_batch_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--batch-size",
+        type=at_least(1),
+        default=32,
+        metavar="N",
+        help="samples at once (default: 32)",
+    )
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="processes that read files (default: up to 8 for a set that streams)",
     )
+    parser.add_argument("--tensorboard", action="store_true", help="also log to DIR/tensorboard")
 
     titles = dict.fromkeys(setting.metadata["group"] for setting in fields(Settings))
     groups = {title: parser.add_argument_group(title) for title in titles}
@@ -43,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
     given = {setting.name: getattr(args, setting.name) for setting in fields(Settings)}
     given = {name: value for name, value in given.items() if value is not None}
     Settings(**given)  # refuses bad values before the slow imports
+    if args.tensorboard:
+        _options.require("tensorboard", "--tensorboard")
 
     from sanain_fast.training.job import train
 
@@ -53,5 +56,6 @@ def run(args: argparse.Namespace) -> int:
         resume=args.resume,
         overwrite=args.overwrite,
         workers=args.workers,
+        tensorboard=args.tensorboard,
     )
     return 0

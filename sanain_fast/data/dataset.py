@@ -16,6 +16,12 @@ from sanain_fast.data.preprocessing import Preprocessing
 
 Indices = NDArray[np.int64]
 DRAWS = 16
+IN_MEMORY_BYTES = 2**30  # larger sets stream
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 # Maps a batch and its random numbers, [batch, DRAWS] from U[0, 1), to a batch. Drawing nothing
 # itself, it treats a sample alike whatever the batch size, the worker or the process.
@@ -49,7 +55,7 @@ class Split:
         return f"#{index}" if self.names is None else self.names[index]
 
     def subset(self, indices: Indices) -> "Split":
-        stacked = isinstance(self.items, np.ndarray | Tensor)
+        stacked = type(self.items) in (np.ndarray, Tensor)  # a memmap stays on disk, as views
         items = self.items[indices] if stacked else [self.items[index] for index in indices]
         names = [self.name(index) for index in indices]
         return replace(self, items=items, labels=self.labels[indices], names=names)

@@ -60,12 +60,16 @@ def read(path: str | os.PathLike[str]) -> NDArray[Any]:
 def pixels(image: Image.Image) -> NDArray[Any]:
     """Return the upright image at its own bit depth, as [height, width] or with RGB last.
 
-    Transparent pixels become black, like everything outside the image.
+    Transparent pixels become black, like everything outside the image, or white if all that
+    shows is black.
     """
     wide_pgm = image.format == "PPM" and image.mode == "I"
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         return np.asarray(image, np.uint16 if wide_pgm else None)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+        layer = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", layer.size, "black"), layer)
+        if image.convert("RGB").getbbox() is None:
+            image = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer)
     return np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB"))

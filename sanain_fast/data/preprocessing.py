@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 from sanain_fast.data import images
 
 MAX_SIDE = {2: 1024, 3: 128}  # of a model's input, by its number of axes
+_DEFAULT_SIDE = {2: 128, 3: 64}
 MAX_CHANNELS = 64
 FULL_SCALE = {"bool": 1, "uint8": 255, "uint16": 65535}
 _LUMA = (0.299, 0.587, 0.114)
@@ -50,18 +52,37 @@ class Preprocessing:
     def __call__(self, sample: str | os.PathLike[str] | Image.Image | NDArray[Any]) -> Tensor:
         """Return float32 [channels, *size] for an image file, a Pillow image or an array.
 
-        An array is [*spatial] or [*spatial, channels].
+        An array is [*spatial], [*spatial, channels] or [channels, *spatial].
         """
         if isinstance(sample, np.ndarray):
-            return self._fit(_unit_values(sample, self.value_range))
+            return self._fit(self._unit_values(sample))
+        if not isinstance(sample, str | os.PathLike | Image.Image):
+            raise TypeError(f"sample must be a path, an image or an array, got {type(sample)}")
+        if len(self.size) == 3:
+            raise ValueError(f"{sample}: the model takes volumes, as .npy or .npz, not images")
         pixels = images.pixels(sample) if isinstance(sample, Image.Image) else images.read(sample)
+        by_type = replace(self, value_range=None) if pixels.dtype.name in FULL_SCALE else self
+        return by_type.named(sample, np.atleast_3d(pixels))
+
+    def named(self, name: object, sample: NDArray[Any]) -> Tensor:
+        """Preprocess an array, and put `name` before any error."""
         try:
-            if len(self.size) == 3:
-                raise ValueError("this is an image, but the model takes volumes")
-            stated = None if pixels.dtype.name in FULL_SCALE else self.value_range
-            return self._fit(_unit_values(pixels, stated))
+            return self(sample)
         except ValueError as error:
-            raise ValueError(f"{sample}: {error}") from None
+            raise ValueError(f"{name}: {error}") from None
+
+    def check_values(self, dtype: np.dtype[Any], low: float, high: float) -> None:
+        if self.value_range is None and dtype.name not in FULL_SCALE and (low < -0.5 or high > 1.5):
+            raise ValueError(
+                f"{dtype.name} values from {low:g} to {high:g} have no known scale; "
+                "save them as 8-bit or 16-bit unsigned integers, or as floats in [0, 1]"
+            )
+
+    def _unit_values(self, array: NDArray[Any]) -> Tensor:
+        if array.dtype.name not in FULL_SCALE:
+            self.check_values(array.dtype, *span(array, "the sample"))
+        low, high = self.value_range or (0, FULL_SCALE.get(array.dtype.name, 1))
+        return torch.from_numpy(np.array(array, np.float32, order="C")).sub_(low).div_(high - low)
 
     def _fit(self, x: Tensor) -> Tensor:
         axes = len(self.size)
@@ -69,7 +90,10 @@ class Preprocessing:
             raise ValueError(
                 f"a sample must have {axes} axes, then any channels; got {list(x.shape)}"
             )
-        x = x[None] if x.ndim == axes else x.movedim(-1, 0)
+        if x.ndim == axes:
+            x = x[None]
+        elif x.shape[-1] in (1, 3, self.channels) or x.shape[-1] < len(x):
+            x = x.movedim(-1, 0)
         if len(x) == 3 and self.channels == 1:
             x = x[:1] if (x == x[:1]).all() else torch.tensordot(torch.tensor([_LUMA]), x, 1)
         if len(x) != self.channels and (len(x), self.channels) != (1, 3):
@@ -85,21 +109,15 @@ class Preprocessing:
         return x.expand(self.shape).contiguous()
 
 
-def _unit_values(array: NDArray[Any], value_range: tuple[float, float] | None) -> Tensor:
-    values = array.astype(np.float32, order="C")
-    low, high = value_range or (0, FULL_SCALE.get(array.dtype.name, 1))
-    if array.dtype.kind == "f" and not np.isfinite(values).all():
-        raise ValueError("a sample holds NaN or infinite values")
-    untyped = value_range is None and array.dtype.name not in FULL_SCALE
-    if untyped and not 0 <= values.min() <= values.max() <= 1:
-        raise ValueError(
-            f"{array.dtype.name} values from {values.min():g} to {values.max():g} have no known "
-            "scale; save them as 8-bit or 16-bit unsigned integers, or as floats in [0, 1]"
-        )
-    return torch.from_numpy(values).sub_(low).div_(high - low)
+def span(array: NDArray[Any], name: str) -> tuple[float, float]:
+    """Return the least and the greatest value, which must be finite."""
+    low, high = float(array.min()), float(array.max())
+    if not math.isfinite(high - low):
+        raise ValueError(f"{name} holds NaN or infinite values")
+    return low, high
 
 
-def scaled(size: tuple[int, ...], longest: int | None, default_limit: int) -> tuple[int, ...]:
-    """Return `size` with its longest side made `longest`, or else at most `default_limit`."""
-    ratio = (longest or min(max(size), default_limit)) / max(size)
+def scaled(size: Sequence[int], longest: int | None, default_limit: int = 0) -> tuple[int, ...]:
+    """Return `size` with its longest side made `longest`, or else at most the default limit."""
+    ratio = (longest or min(max(size), default_limit or _DEFAULT_SIDE[len(size)])) / max(size)
     return tuple(max(1, round(side * ratio)) for side in size)

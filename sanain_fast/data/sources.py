@@ -5,16 +5,21 @@ import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from sanain_fast.data import digits
+from sanain_fast.data import digits, folder, npz
 from sanain_fast.data.dataset import Data, Request, hold_out
 from sanain_fast.data.preprocessing import Preprocessing
 
 SOURCES: dict[str, Callable[[Request], Data]] = {
     "digits": digits.load,
+    "folder": folder.load,
+    "npz": npz.load,
+    "npz-images": partial(npz.load, axes=2),
+    "npz-volumes": partial(npz.load, axes=3),
 }
 SPLITS = ("train", "val", "test")
 _HELD_OUT = 0.1
@@ -42,6 +47,10 @@ def _parse(source: str) -> tuple[str, Path | None]:
 
 def canonical(source: str) -> str:
     """Return `source` as NAME or NAME:PATH, which means the same from any working directory."""
+    if source in SOURCES and Path(source).exists():
+        raise ValueError(
+            f"--data {source} is both a path and a source's name; write ./{source} or {source}:"
+        )
     name, path = _parse(source)
     return f"{name}:{path}" if path else name
 

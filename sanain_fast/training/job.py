@@ -2,16 +2,19 @@
 
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
+from sanain_fast.evaluation.report import Report
 from sanain_fast.evaluation.scores import scores
 from sanain_fast.ops import backends
 from sanain_fast.training import run_folder, storage
@@ -20,7 +23,9 @@ from sanain_fast.training.loop import Trainer, seed_torch
 from sanain_fast.training.methods import fitting_backbone, method_named
 from sanain_fast.training.run_folder import Config
 from sanain_fast.training.settings import Settings, flag
-from sanain_fast.training.world import World, joined
+from sanain_fast.training.world import joined
+
+Log = Callable[[Mapping[str, float]], None]
 
 _FREE_ON_RESUME = ("data", "epochs")  # the data may have moved, and the run may be made longer
 
@@ -33,9 +38,8 @@ def _new(given: Mapping[str, Any]) -> tuple[Config, Data]:
     settings = Settings(
         **{**chosen, **data.defaults, **method_named(asked.method).defaults, **given}
     )
-    return Config(
-        settings, data.classes, data.preprocessing, samples, sources.fingerprint(data)
-    ), data
+    fingerprint = sources.fingerprint(data)
+    return Config(settings, data.classes, data.preprocessing, samples, fingerprint), data
 
 
 def _continued(given: Mapping[str, Any], folder: Path) -> tuple[Config, Data]:
@@ -61,6 +65,8 @@ def _describe(config: Config, data: Data, trainer: Trainer) -> None:
     say(f"  {len(config.classes)} classes: {names}")
     say("  " + ", ".join(f"{count:,} {name}" for name, count in config.samples.items()))
     say(f"  input: {' x '.join(map(str, config.preprocessing.shape))}, channels first")
+    if value_range := config.preprocessing.value_range:
+        say(f"  values from {value_range[0]:g} to {value_range[1]:g} are scaled to [0, 1]")
     say(f"model: {settings.method} on the backbone {settings.backbone}, {parameters:,} parameters")
     say(
         f"training: {settings.epochs} epochs, batches of {trainer.batch_size * world.size}, "
@@ -68,7 +74,7 @@ def _describe(config: Config, data: Data, trainer: Trainer) -> None:
     )
 
 
-def _fit(trainer: Trainer, state: State, data: Data, folder: Path) -> None:
+def _fit(trainer: Trainer, state: State, data: Data, folder: Path, log: Log | None) -> None:
     world, steps, epochs = trainer.world, trainer.steps_per_epoch, trainer.settings.epochs
     done, val = len(state.history), data.splits["val"]
     hidden = None if world.writes else True  # None hides it from logs
@@ -87,6 +93,8 @@ def _fit(trainer: Trainer, state: State, data: Data, folder: Path) -> None:
             state.record(row | trainer.method.learned() | {"seconds": time.perf_counter() - start})
             if world.writes:
                 state.save(folder)
+                if log:
+                    log(state.history[-1])
                 bar.write(
                     f"epoch {epoch}/{epochs}: loss {row['train_loss']:.3f}, "
                     f"train error {row['train_error']:.2f}%, val error {row['val_error']:.2f}%"
@@ -108,29 +116,68 @@ def _finish(trainer: Trainer, state: State, data: Data, folder: Path) -> None:
         "backends": used,
         "seconds": sum(row["seconds"] for row in state.history),
     }
-    if trainer.world.writes:
-        storage.write_json(folder / run_folder.METRICS, metrics)
+    if not trainer.world.writes:
+        return
+    storage.write_json(folder / run_folder.METRICS, metrics)
     say(f"test error: {metrics['test_error']:.2f}% (the model of epoch {metrics['best_epoch']})")
     if learned := metrics["learned"]:
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
-    say(f"run folder: {folder}")
+
+    settings = method.settings
+    report = Report(
+        title=folder.resolve().name,
+        model=method.model,
+        classes=data.classes,
+        test=test,
+        logits=logits,
+        history=state.history,
+        metrics=metrics,
+        settings=asdict(settings),
+        batch_size=trainer.batch_size,
+        # Enough to cost a few percent of the training, and to fit on the device.
+        probes=min(
+            max(16, settings.epochs * method.samples // 200),
+            1000,
+            2**26 // math.prod(method.shape) + 1,
+        ),
+    )
+    storage.write(folder / run_folder.REPORT, report.html().encode(errors="replace"))
+    say(f"report: {folder / run_folder.REPORT}")
 
 
-def _prepare(folder: Path, config: Config, state: State, world: World) -> None:
-    """Make the folder match the state. Until now, nothing in it has been touched."""
-    world.gather(None)  # every process has read what it needs
-    if not world.writes:
-        return
+@contextmanager
+def _taken_over(folder: Path, config: Config, state: State) -> Iterator[None]:
+    """Lock the folder and make it match the state. Until now, nothing in it has been touched."""
     folder.mkdir(parents=True, exist_ok=True)
-    stale = run_folder.FILES if not state.history else (run_folder.METRICS, run_folder.REPORT)
-    if len(state.history) < config.settings.epochs:
-        for name in stale:
-            (folder / name).unlink(missing_ok=True)
-    run_folder.write_config(folder, config)
-    if state.history:
-        state.publish(folder)
-        world.say(f"resuming after epoch {len(state.history)}")
+    try:
+        lock = FileLock(folder / run_folder.LOCK).acquire(blocking=False)
+    except Timeout:
+        raise ValueError(f"{folder}: another process is training in this folder") from None
+    with lock:
+        if len(state.history) < config.settings.epochs:
+            results = (run_folder.METRICS, run_folder.REPORT)
+            for name in results if state.history else run_folder.FILES[:-1]:
+                (folder / name).unlink(missing_ok=True)
+        run_folder.write_config(folder, config)
+        if state.history:
+            state.publish(folder)
+        yield
+
+
+@contextmanager
+def _tensorboard(folder: Path, done: int) -> Iterator[Log]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    def log(row: Mapping[str, float]) -> None:
+        for name, value in row.items():
+            if name != "epoch":
+                writer.add_scalar(name, value, row["epoch"])
+        writer.flush()
+
+    # The purge hides what a killed or replaced run logged for the epochs still to come.
+    with SummaryWriter(folder / run_folder.TENSORBOARD, purge_step=done + 1) as writer:
+        yield log
 
 
 def train(
@@ -141,6 +188,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
+    tensorboard: bool = False,
 ) -> None:
     """Run `sanain-fast train`. `given` holds the `Settings` that the user chose."""
     if "data" in given:
@@ -155,7 +203,7 @@ def train(
     if resume and run_folder.WEIGHTS in found and run_folder.CHECKPOINT not in found:
         raise ValueError(f"{folder / run_folder.CHECKPOINT} is missing, so the run cannot resume")
 
-    with joined(device) as world:
+    with joined(device) as world, ExitStack() as stack:
         config, data = _continued(given, folder) if resume else _new(given)
         seed_torch(config.settings.seed)
         trainer = Trainer(config.method().to(world.device), world, workers)
@@ -165,12 +213,23 @@ def train(
         if len(state.history) > config.settings.epochs:
             raise ValueError(f"{folder}: --epochs is below the {len(state.history)} already done")
         _describe(config, data, trainer)
-        _prepare(folder, config, state, world)
+        if state.history:
+            world.say(f"resuming after epoch {len(state.history)}")
+        world.gather(None)  # every process has read what it needs
+        log = None
+        if world.writes:
+            stack.enter_context(_taken_over(folder, config, state))
+            if tensorboard:
+                log = stack.enter_context(_tensorboard(folder, len(state.history)))
         try:
-            _fit(trainer, state, data, folder)
-        except FloatingPointError as error:
-            kept = f"epoch {len(state.history)} is kept" if state.history else "nothing was saved"
-            raise FloatingPointError(
-                f"{error}; try a lower --learning-rate ({folder / run_folder.CHECKPOINT}: {kept})"
+            _fit(trainer, state, data, folder, log)
+        except (FloatingPointError, torch.OutOfMemoryError) as error:
+            memory = isinstance(error, torch.OutOfMemoryError)
+            cause, cure = (
+                ("out of memory", "--batch-size") if memory else (error, "--learning-rate")
+            )
+            kept = f"; {run_folder.CHECKPOINT} keeps epoch {len(state.history)}"
+            raise ValueError(
+                f"{folder}: {cause}{kept * bool(state.history)}; start anew with a lower {cure}"
             ) from None
         _finish(trainer, state, data, folder)

@@ -42,6 +42,10 @@ class Trainer:
         self.optimizer = optimizers.create(method, fused=on_gpu)
         kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
         self.step = kind(world.wrap(method), world.device)
+        if self.settings.sync_norm and world.size > 1:
+            # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
+            # parameters and buffers stay the same objects.
+            torch.nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else 1
 
     def _order(self, epoch: int) -> list[Indices]:

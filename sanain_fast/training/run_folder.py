@@ -4,16 +4,17 @@ import errno
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sanain_fast import __version__
 from sanain_fast.data import sources
-from sanain_fast.data.dataset import Data
+from sanain_fast.data.dataset import Data, Split
 from sanain_fast.data.preprocessing import Preprocessing
 from sanain_fast.training import storage
 from sanain_fast.training.methods import Method, method_named
@@ -27,7 +28,9 @@ HISTORY = "history.csv"
 METRICS = "metrics.json"
 REPORT = "report.html"
 EXPORTS = {"torch": "model.pt2", "onnx": "model.onnx"}
-# In the order of removal: with the config last, a half-removed run is still a run.
+LOCK = ".lock"
+TENSORBOARD = "tensorboard"
+# In the order of removal, which leaves a run that can resume at every point.
 FILES = (METRICS, REPORT, *EXPORTS.values(), HISTORY, WEIGHTS, CHECKPOINT, CONFIG)
 
 
@@ -59,6 +62,24 @@ class Config:
                 "began, so its splits cannot be rebuilt"
             )
         return data
+
+    def split(self, name: str, source: str | None = None) -> tuple[Split, tuple[str, ...]]:
+        """Return a split of the run's data or of `source`, with the run's labels, and notes."""
+        if source is None or sources.canonical(source) == self.settings.data:
+            return self.data().splits[name], ()
+        data = sources.read(source, self.settings.size, self.preprocessing)
+        notes = data.notes
+        if len(data.splits) == 1:
+            notes += (f"{source} has no separate splits, so all of it is used",)
+        elif name not in data.splits:
+            raise ValueError(f"{source}: there is no {name} split, only {', '.join(data.splits)}")
+        split = data.splits.get(name) or next(iter(data.splits.values()))
+        ours = {label: index for index, label in enumerate(self.classes)}
+        labels = np.array([ours.get(label, -1) for label in data.classes])[split.labels]
+        if labels.min() < 0:
+            unknown = data.classes[split.labels[labels.argmin()]]
+            raise ValueError(f"{source}: the model was not trained on the class {unknown!r}")
+        return replace(split, labels=labels), notes
 
 
 def write_config(folder: Path, config: Config) -> None:

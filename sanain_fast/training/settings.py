@@ -73,6 +73,7 @@ class Settings:
         (), "optimisation", "step: decay after these epochs too", 1, nargs="*"
     )
     decay_factor: float = _setting(0.1, "optimisation", "step: multiplies the rate", 0.0)
+    sync_norm: bool = _setting(False, "optimisation", "torchrun: norm statistics span processes")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "decay_at", tuple(self.decay_at))

@@ -1,0 +1,46 @@
+"""Score a run's model on its own test split or on other labelled data, and print JSON."""
+
+import argparse
+import json
+import sys
+
+from sanain_fast.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_run(parser)
+    parser.add_argument("--data", metavar="SOURCE", help="as for train (default: the run's own)")
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test"),
+        default="test",
+        help="other data that has no splits is scored whole (default: test)",
+    )
+    _options.add_batch_size(parser)
+    _options.add_device(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from sanain_fast.evaluation.scores import confusion, logits_of, scores
+    from sanain_fast.training import run_folder
+
+    device = _options.device(args)
+    config, model = run_folder.read_config(args.run), run_folder.load(args.run, device)
+    split, notes = config.split(args.split, args.data)
+    for note in notes:
+        print(note, file=sys.stderr)
+    logits = logits_of(model, split.batches(args.batch_size, device))
+    counts = confusion(logits, split.labels)
+    totals, hits = counts.sum(1).tolist(), counts.diagonal().tolist()
+    by_class = {
+        name: 100 * (total - hit) / total
+        for name, total, hit in zip(config.classes, totals, hits, strict=True)
+        if total
+    }
+    result = {
+        **scores(logits, split.labels, args.split),
+        "samples": len(split),
+        "class_error": by_class,
+    }
+    print(json.dumps(result, indent=2))
+    return 0

@@ -1,0 +1,38 @@
+"""Write a run's model as a torch.export program and as ONNX. Both run without this package."""
+
+import argparse
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+from sanain_fast.cli import _options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_run(parser)
+    parser.add_argument("--format", choices=("torch", "onnx"), help="only this one (default: both)")
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="for model.pt2 and model.onnx (default: DIR)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.format != "torch":
+        _options.require("onnxscript", "ONNX export")
+
+    from sanain_fast.training import exporting, run_folder, storage
+
+    # The exporter reports on its own internals, and on operators that we do not use.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+    config = run_folder.read_config(args.run)
+    program = exporting.trace(run_folder.load(args.run), config.preprocessing.shape)
+    about = {"classes": config.classes, "preprocessing": asdict(config.preprocessing)}
+    folder = args.out or args.run
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, convert in (("torch", exporting.as_torch), ("onnx", exporting.as_onnx)):
+        if args.format in (None, name):
+            storage.write(path := folder / run_folder.EXPORTS[name], convert(program, about))
+            print(path)
+    return 0

@@ -1,0 +1,93 @@
+"""Classify files with a run's model, and print CSV with the columns path,label,confidence."""
+
+import argparse
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sanain_fast.cli import _options
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# What a spreadsheet would run, or turn into a number, a date or a truth value that reads otherwise.
+_NOT_TEXT = re.compile(
+    r"[\t\r\n]|\s*[=+\-@]|(?!(0|[1-9]\d{0,10})\Z)\.?\d[\d\s.,:/%e+\-]*\Z|(true|false)\Z"
+    r"|(jan|feb|mar|march|apr|may|jun|jul|aug|sept?|oct|nov|dec)[ \-]?\d+\Z",
+    re.IGNORECASE,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_run(parser)
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="an image, .npy, .npz or folder"
+    )
+    parser.add_argument(
+        "--variance", action="store_true", help="add the logits' variance over SANAIN's copies"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="write here, marked as UTF-8 for spreadsheets"
+    )
+    parser.add_argument(
+        "--raw", action="store_true", help="put no ' before names such as =A1 and 007"
+    )
+    _options.add_batch_size(parser)
+    _options.add_device(parser)
+
+
+def _as_text(name: str) -> str:
+    return "'" + name if _NOT_TEXT.match(name) else name
+
+
+def _rows(args: argparse.Namespace, inputs: Iterator[tuple[str, "Tensor"]]) -> Iterable[list[str]]:
+    import torch
+
+    from sanain_fast.nn import SANAIN
+    from sanain_fast.training import run_folder
+
+    device = _options.device(args)
+    classes, model = run_folder.read_config(args.run).classes, run_folder.load(args.run, device)
+    model.requires_grad_(False)
+    if args.variance and not isinstance(model, SANAIN):
+        raise ValueError(f"{args.run}: --variance needs a run with --method sanain")
+    text = str if args.raw else _as_text
+    yield ["path", "label", "confidence"] + ["variance"] * args.variance
+    # SANAIN gives the variance as a mean over the batch.
+    while batch := list(islice(inputs, 1 if args.variance else args.batch_size)):
+        names, tensors = zip(*batch, strict=True)
+        x = torch.stack(tensors).to(device)
+        output = model(x, x.new_zeros(1, dtype=torch.int64)) if args.variance else model(x)
+        logits, more = (
+            (output.logits, [f"{output.variance:.6g}"]) if args.variance else (output, [])
+        )
+        confidences, labels = logits.softmax(1).max(1)
+        for name, label, confidence in zip(
+            names, labels.tolist(), confidences.tolist(), strict=True
+        ):
+            yield [text(name), text(classes[label]), f"{confidence:.4f}", *more]
+
+
+def run(args: argparse.Namespace) -> int:
+    from sanain_fast.data.unlabelled import inputs
+    from sanain_fast.training import run_folder, storage
+
+    if args.out and args.out.suffix.lower() != ".csv":
+        raise ValueError(f"--out {args.out}: the name must end in .csv")
+    faults = []
+
+    def report(error: Exception) -> None:
+        faults.append(error)
+        _options.complain(error)
+
+    rows = _rows(args, inputs(args.paths, run_folder.read_config(args.run).preprocessing, report))
+    table = io.StringIO()
+    csv.writer(table if args.out else sys.stdout, lineterminator="\n").writerows(rows)
+    if args.out:
+        storage.write(args.out, table.getvalue().encode("utf-8-sig", "backslashreplace"))
+    return 1 if faults else 0

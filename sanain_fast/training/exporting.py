@@ -1,0 +1,61 @@
+"""A trained model in forms that run without this package, at any batch size."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
+
+
+class _Inline(TorchFunctionMode):
+    """Replace each of our ops by its reference while the tracer watches.
+
+    Decomposing afterwards would lose the constant tables that the references create.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "namespace", None) == "sanain_fast":
+            func = import_module(f"sanain_fast.ops.{func.overloadpacket.__name__}").OP.reference
+        return func(*args, **(kwargs or {}))
+
+
+class _Plain(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        with _Inline():
+            return self.model(x)
+
+
+def trace(model: nn.Module, shape: Sequence[int]) -> ExportedProgram:
+    """Return the model's reference form, in torch's own operators alone."""
+    example = torch.zeros(2, *shape)  # a batch of 1 would be taken for a constant
+    return torch.export.export(_Plain(model).eval(), (example,), dynamic_shapes=({0: Dim.DYNAMIC},))
+
+
+def as_torch(program: ExportedProgram, about: Mapping[str, Any]) -> bytes:
+    extra = {name: json.dumps(value) for name, value in about.items()}
+    torch.export.save(program, file := io.BytesIO(), extra_files=extra)
+    return file.getvalue()
+
+
+def as_onnx(program: ExportedProgram, about: Mapping[str, Any]) -> bytes:
+    converted = torch.onnx.export(
+        program,
+        input_names=["x"],
+        output_names=["logits"],
+        dynamic_shapes=({0: "batch"},),
+        verbose=False,
+    )
+    assert converted is not None
+    converted.model.metadata_props.update(
+        {name: json.dumps(value) for name, value in about.items()}
+    )
+    return converted.model_proto.SerializeToString()
