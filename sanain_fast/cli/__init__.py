@@ -21,6 +21,7 @@ _COMMANDS = {
     "train": "train a classifier and write a run folder",
     "eval": "score a run's model on labelled data",
     "predict": "classify files, and print CSV",
+    "invariance": "measure how invariant a run's model is, with a table and a plot",
     "export": "write a run's model as a torch.export program and as ONNX",
 }
 

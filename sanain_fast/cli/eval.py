@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from sanain_fast.evaluation.retrieval import retrieval_metrics
     from sanain_fast.evaluation.scores import confusion, logits_of, scores
     from sanain_fast.training import run_folder
 
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
         **scores(logits, split.labels, args.split),
         "samples": len(split),
         "class_error": by_class,
+        **retrieval_metrics(logits, split),
     }
     print(json.dumps(result, indent=2))
     return 0

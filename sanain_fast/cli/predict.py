@@ -26,7 +26,7 @@ _NOT_TEXT = re.compile(
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_run(parser)
     parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="PATH", help="an image, .npy, .npz or folder"
+        "paths", nargs="+", type=Path, metavar="PATH", help="an image, mesh, .npy, .npz or folder"
     )
     parser.add_argument(
         "--variance", action="store_true", help="add the logits' variance over SANAIN's copies"

@@ -39,6 +39,7 @@ class Split:
         transform: drawn afresh each epoch in training, and always the same otherwise.
         names: what to call each sample in a report.
         streams: whether `read` is slow enough to deserve worker processes.
+        retrieval: whether to score it as a shape retrieval task too.
     """
 
     items: Any
@@ -47,6 +48,7 @@ class Split:
     transform: Transform | None = None
     names: Sequence[str] | None = None
     streams: bool = False
+    retrieval: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sanain_fast.data.dataset import Data, Request, Split
-from sanain_fast.data.preprocessing import Preprocessing, input_size
+from sanain_fast.data.preprocessing import Preprocessing, scaled
 
 Labelled = tuple[NDArray[Any], NDArray[Any]]  # images as [N, height, width(, channels)], and labels
 DIGITS = tuple("0123456789")
@@ -62,7 +62,7 @@ def in_memory(
 ) -> Data:
     """Return the data of 8-bit images, by split."""
     _, height, width, *channels = next(iter(parts.values()))[0].shape
-    size = input_size((height, width), request.size)
+    size = scaled((height, width), request.size)
     read = request.preprocessing or Preprocessing(channels[0] if channels else 1, size)
     splits = {name: Split(images, labels, read) for name, (images, labels) in parts.items()}
     return Data(splits, tuple(classes), read, notes)

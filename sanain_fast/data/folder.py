@@ -109,7 +109,7 @@ def _in_memory(split: Split, shape: tuple[int, ...]) -> Split:
     return replace(split, items=inputs, read=torch.as_tensor, streams=False)
 
 
-def load(request: Request) -> Data:
+def load(request: Request, stream: bool = False) -> Data:
     root = request.path
     if root is None or not root.is_dir():
         raise ValueError(f"--data folder:PATH needs a folder, got {root or 'none'}")
@@ -135,7 +135,7 @@ def load(request: Request) -> Data:
     }
     everything = [path for pairs in files.values() for path, _ in pairs]
     preprocessing = request.preprocessing or _fitting(everything, request.size)
-    streams = 4 * len(everything) * np.prod(preprocessing.shape) > IN_MEMORY_BYTES
+    streams = stream or 4 * len(everything) * np.prod(preprocessing.shape) > IN_MEMORY_BYTES
     notes.append(f"{len(everything):,} images, {'streamed' if streams else 'held in memory'}")
     splits = {}
     for name in sorted(files):

@@ -1,5 +1,6 @@
 """From a mesh file, read by trimesh, to the voxels that its surface passes through."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,16 @@ class EmptyMesh(ValueError):
     pass
 
 
+def is_mesh(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES
+
+
 def _triangles(path: Path) -> NDArray[np.float64]:
     """Return [triangle, corner, xyz]."""
     try:
         import trimesh
     except ImportError as error:
-        raise ValueError("meshes need trimesh: pip install 'sanain-fast[meshes]'") from error
+        raise ValueError("reading meshes needs another package: pip install trimesh") from error
 
     with path.open("rb") as file:
         try:
@@ -61,10 +66,10 @@ def _surface(triangles: NDArray[np.float64], side: int) -> NDArray[np.bool_]:
     return filled
 
 
-def voxels(path: Path, side: int) -> NDArray[Any]:
+def voxels(path: str | os.PathLike[str], side: int) -> NDArray[Any]:
     """Return [x, y, z] in [0, 1]: the surface at twice `side`, averaged down.
 
     The bounding box is centred, and its longest edge fills the grid.
     """
-    fine = _surface(_triangles(path), 2 * side)
+    fine = _surface(_triangles(Path(path)), 2 * side)
     return fine.reshape(side, 2, side, 2, side, 2).mean((1, 3, 5), np.float16)

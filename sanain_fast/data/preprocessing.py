@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sanain_fast.data import images
+from sanain_fast.data import images, meshes
 
 MAX_SIDE = {2: 1024, 3: 128}  # of a model's input, by its number of axes
 _DEFAULT_SIDE = {2: 128, 3: 64}
@@ -59,7 +59,9 @@ class Preprocessing:
         if not isinstance(sample, str | os.PathLike | Image.Image):
             raise TypeError(f"sample must be a path, an image or an array, got {type(sample)}")
         if len(self.size) == 3:
-            raise ValueError(f"{sample}: the model takes volumes, as .npy or .npz, not images")
+            if not isinstance(sample, Image.Image) and meshes.is_mesh(sample):
+                return self(meshes.voxels(sample, max(self.size)))
+            raise ValueError(f"{sample}: the model takes volumes, as .npy, .npz or meshes")
         pixels = images.pixels(sample) if isinstance(sample, Image.Image) else images.read(sample)
         by_type = replace(self, value_range=None) if pixels.dtype.name in FULL_SCALE else self
         return by_type.named(sample, np.atleast_3d(pixels))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sanain_fast.data import digits, folder, npz
+from sanain_fast.data import digits, folder, npz, paper
 from sanain_fast.data.dataset import Data, Request, hold_out
 from sanain_fast.data.preprocessing import Preprocessing
 
@@ -20,6 +20,7 @@ SOURCES: dict[str, Callable[[Request], Data]] = {
     "npz": npz.load,
     "npz-images": partial(npz.load, axes=2),
     "npz-volumes": partial(npz.load, axes=3),
+    **paper.SOURCES,
 }
 SPLITS = ("train", "val", "test")
 _HELD_OUT = 0.1
@@ -28,7 +29,7 @@ _HELD_OUT = 0.1
 def _recognise(path: Path) -> str:
     """Name the source for a path that was given without one."""
     if path.is_dir():
-        return "folder"
+        return paper.recognise(path) or "folder"
     if path.suffix.lower() == ".npz":
         return "npz"
     raise ValueError(f"{path}: --data takes a folder of class folders or an .npz file")

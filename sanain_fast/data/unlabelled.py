@@ -5,17 +5,17 @@ from pathlib import Path
 
 from torch import Tensor
 
-from sanain_fast.data import arrays, images, npz
+from sanain_fast.data import arrays, images, meshes, npz
 from sanain_fast.data.folder import files_under
 from sanain_fast.data.preprocessing import Preprocessing
+
+_SUFFIXES = {*images.SUFFIXES, *meshes.SUFFIXES, ".npy"}
 
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = [
-        file for file in files_under(path) if file.suffix.lower() in {*images.SUFFIXES, ".npy"}
-    ]
+    files = [file for file in files_under(path) if file.suffix.lower() in _SUFFIXES]
     if not files:
         raise ValueError(f"{path}: the folder holds no images and no .npy files")
     return files

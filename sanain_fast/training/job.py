@@ -15,9 +15,10 @@ from tqdm import tqdm
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
 from sanain_fast.evaluation.report import Report
+from sanain_fast.evaluation.retrieval import retrieval_metrics
 from sanain_fast.evaluation.scores import scores
 from sanain_fast.ops import backends
-from sanain_fast.training import run_folder, storage
+from sanain_fast.training import recipes, run_folder, storage
 from sanain_fast.training.checkpoint import State
 from sanain_fast.training.loop import Trainer, seed_torch
 from sanain_fast.training.methods import fitting_backbone, method_named
@@ -31,6 +32,7 @@ _FREE_ON_RESUME = ("data", "epochs")  # the data may have moved, and the run may
 
 
 def _new(given: Mapping[str, Any]) -> tuple[Config, Data]:
+    given = {**recipes.values(given), **given}
     asked = Settings(**given)
     data = sources.complete(sources.read(asked.data, asked.size), asked.data, asked.seed)
     samples = {name: len(split) for name, split in data.splits.items()}
@@ -118,8 +120,11 @@ def _finish(trainer: Trainer, state: State, data: Data, folder: Path) -> None:
     }
     if not trainer.world.writes:
         return
+    metrics |= retrieval_metrics(logits, test)
     storage.write_json(folder / run_folder.METRICS, metrics)
     say(f"test error: {metrics['test_error']:.2f}% (the model of epoch {metrics['best_epoch']})")
+    if "retrieval" in metrics:
+        say(f"retrieval score: {100 * metrics['retrieval']['score']:.1f}")
     if learned := metrics["learned"]:
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
@@ -156,7 +161,7 @@ def _taken_over(folder: Path, config: Config, state: State) -> Iterator[None]:
         raise ValueError(f"{folder}: another process is training in this folder") from None
     with lock:
         if len(state.history) < config.settings.epochs:
-            results = (run_folder.METRICS, run_folder.REPORT)
+            results = (run_folder.METRICS, run_folder.REPORT, *run_folder.INVARIANCE)
             for name in results if state.history else run_folder.FILES[:-1]:
                 (folder / name).unlink(missing_ok=True)
         run_folder.write_config(folder, config)

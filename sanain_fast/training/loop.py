@@ -31,13 +31,14 @@ class Trainer:
     def __init__(self, method: Method, world: World, workers: int | None) -> None:
         self.method, self.world, self.workers = method, world, workers
         self.settings = method.settings
-        self.batch_size = min(self.settings.batch_size, method.samples) // world.size
+        self.epoch_size = self.settings.per_class * method.classes or method.samples
+        self.batch_size = min(self.settings.batch_size, self.epoch_size) // world.size
         if self.batch_size == 0 or self.settings.batch_size % world.size:
             raise ValueError(
                 f"{world.size} processes cannot share batches of {self.settings.batch_size} evenly "
                 f"from {method.samples} samples; change --batch-size"
             )
-        self.steps_per_epoch = method.samples // (self.batch_size * world.size)
+        self.steps_per_epoch = self.epoch_size // (self.batch_size * world.size)
         on_gpu = world.device.type == "cuda"
         self.optimizer = optimizers.create(method, fused=on_gpu)
         kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
@@ -48,11 +49,13 @@ class Trainer:
             torch.nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else 1
 
-    def _order(self, epoch: int) -> list[Indices]:
+    def _order(self, epoch: int, labels: Indices) -> list[Indices]:
         """Return this process's part of each batch. Samples short of a full batch sit out."""
-        shuffled = np.random.default_rng([self.settings.seed, epoch]).permutation(
-            self.method.samples
-        )
+        rng = np.random.default_rng([self.settings.seed, epoch])
+        shuffled = rng.permutation(self.method.samples)
+        if self.settings.per_class:
+            weights = 1 / np.bincount(labels)[labels]
+            shuffled = rng.choice(len(labels), self.epoch_size, p=weights / weights.sum())
         shape = (self.steps_per_epoch, self.world.size, self.batch_size)
         return list(shuffled[: math.prod(shape)].reshape(shape)[:, self.world.rank])
 
@@ -63,7 +66,7 @@ class Trainer:
         seed_torch(*key, world.rank + 1)
         self.method.train()
         totals = torch.zeros(2, device=world.device)
-        for done, (x, target) in enumerate(batches(self._order(epoch)), 1):
+        for done, (x, target) in enumerate(batches(self._order(epoch, split.labels)), 1):
             before = (epoch - 1) * self.steps_per_epoch + done - 1
             factor = optimizers.rate_factor(self.settings, before, self.steps_per_epoch)
             for group in self.optimizer.param_groups:

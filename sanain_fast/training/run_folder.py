@@ -28,10 +28,11 @@ HISTORY = "history.csv"
 METRICS = "metrics.json"
 REPORT = "report.html"
 EXPORTS = {"torch": "model.pt2", "onnx": "model.onnx"}
+INVARIANCE = ("invariance.json", "invariance.png")
 LOCK = ".lock"
 TENSORBOARD = "tensorboard"
 # In the order of removal, which leaves a run that can resume at every point.
-FILES = (METRICS, REPORT, *EXPORTS.values(), HISTORY, WEIGHTS, CHECKPOINT, CONFIG)
+FILES = (METRICS, REPORT, *INVARIANCE, *EXPORTS.values(), HISTORY, WEIGHTS, CHECKPOINT, CONFIG)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Everything that decides the result of a run. Each field is a flag of `train`.
 
-A value comes from the first of these that gives one: the command line, the method's `defaults`,
-the data's `defaults`, and this class. A run folder stores every field. One that predates a field
-gets its default, so a new field's default must mean "as before".
+A value comes from the first of these that gives one: the command line, the recipe, the method's
+`defaults`, the data's `defaults`, and this class. A run folder stores every field. One that
+predates a field gets its default, so a new field's default must mean "as before".
 """
 
 import math
@@ -10,10 +10,16 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sanain_fast._checks import one_of
+from sanain_fast.training.recipes import RECIPES
 
 # Each method's `Method` class, by name so that listing them does not import torch.
 METHODS = {
     "sanain": "sanain_fast.training.methods:Sanain",
+    "augerino": "sanain_fast.training.baselines:ReleasedAugerino",
+    "augerino-averaged": "sanain_fast.training.baselines:AveragedAugerino",
+    "lila": "sanain_fast.training.baselines:Lila",
+    "backbone": "sanain_fast.training.baselines:BackboneAlone",
+    "cnn": "sanain_fast.training.baselines:AugmentedCNN",
 }
 
 
@@ -33,6 +39,9 @@ def _setting(default: Any, group: str, help: str, least: float | None = None, **
 
 @dataclass(frozen=True)
 class Settings:
+    recipe: str | None = _setting(
+        None, "data", "the paper's settings for a data set; other flags override", choices=RECIPES
+    )
     data: str = _setting(
         "digits",
         "data",
@@ -54,8 +63,13 @@ class Settings:
     fixed_range: bool = _setting(False, "model", "keep the range at --init-range")
     range_weight: float = _setting(0.1, "model", "the loss's reward for a wide range", 0.0)
     variance_weight: float = _setting(1e-3, "model", "its penalty on variance over copies", 0.0)
+    max_rotation: float = _setting(20.0, "model", "cnn: its augmentation's, in degrees", 0.0)
+    burn_in: int = _setting(10, "model", "lila: epochs before the ranges start to move", 0)
 
     epochs: int = _setting(30, "optimisation", "passes over the training data", 1)
+    per_class: int = _setting(
+        0, "optimisation", "balance: an epoch draws this many a class on average; 0 is off", 0
+    )
     batch_size: int = _setting(32, "optimisation", "samples a step, over all processes", 1)
     learning_rate: float = _setting(3e-3, "optimisation", "the highest rate", 0.0)
     optimizer: str = _setting(
