@@ -29,6 +29,15 @@ def inline(function: Callable[..., Any]) -> Any:
     return triton.jit(function)
 
 
+def launch(function: Any, programs: int, *args: Any, **options: Any) -> None:
+    """Run a kernel on the grid's first axis, the only one that may exceed 65,535.
+
+    One stage keeps gathers out of shared memory. Triton's default for fused multiply-adds depends
+    on its version.
+    """
+    function[(programs,)](*args, **options, num_stages=1, enable_fp_fusion=True)
+
+
 def wide(tensor: Tensor) -> tl.dtype:
     return tl.float64 if tensor.dtype == torch.float64 else tl.float32
 

@@ -6,10 +6,10 @@ sample, CLASSES classes at a time.
 """
 
 import triton.language as tl
-from sanain_fast.kernels._common import empty_wide, inline, kernel, wide
+from sanain_fast.kernels._common import empty_wide, inline, kernel, launch, wide
 from torch import Tensor
 
-_TILE = 2048
+_TILE = 1024
 
 
 @inline
@@ -123,7 +123,7 @@ def copy_moments_backward(
 
 def _geometry(outputs: Tensor) -> tuple[object, ...]:
     copies, _, classes, pixels = outputs.shape
-    block = 32 if classes <= 64 else 256
+    block = 32 if classes <= 64 else 128
     return copies, classes, pixels, *outputs.stride(), block, _TILE // block, wide(outputs)
 
 
@@ -131,10 +131,14 @@ def forward(outputs: Tensor, target: Tensor | None) -> tuple[Tensor, ...]:
     _, batch, classes, _ = outputs.shape
     mean, variance = empty_wide(outputs, batch, classes), empty_wide(outputs, batch, classes)
     entropies = empty_wide(outputs, 0 if target is None else batch)
-    copy_moments_forward[(batch,)](outputs, target, mean, variance, entropies, *_geometry(outputs))
+    launch(
+        copy_moments_forward, batch, outputs, target, mean, variance, entropies, *_geometry(outputs)
+    )
     return mean, variance, entropies
 
 
 def backward(seeds: list[Tensor], outputs: Tensor, target: Tensor | None, grad: Tensor) -> None:
     """Fill `grad`, given the contiguous gradients of the three results."""
-    copy_moments_backward[(outputs.shape[1],)](outputs, target, *seeds, grad, *_geometry(outputs))
+    launch(
+        copy_moments_backward, outputs.shape[1], outputs, target, *seeds, grad, *_geometry(outputs)
+    )

@@ -3,14 +3,15 @@
 Feature maps are [rows, channels] in memory, where a row is one pixel of one sample. An image is
 a volume one slice deep. `_fields` describes a tile.
 
-- `field_norm_act_forward`: a program computes one tile of the result, from each place in the
-  pooling window in turn.
+- `field_norm_act_forward`: a program computes a run of the result's rows, tile by tile, from
+  each place in the pooling window in turn.
 - `field_norm_act_backward`: a program takes a run of the input's rows, tile by tile, and
   recomputes the activation's input. It writes the gradients to the maps, or its share of the
   gradients to weight and bias as [2, channels, runs], or both.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from sanain_fast.kernels._common import (
     empty_wide,
     inline,
     kernel,
+    launch,
     three_axes,
     unravel,
     wide,
@@ -42,7 +44,7 @@ from torch import Tensor
 
 FOURIER_LANES = 32
 FOURIER_SAMPLES = SAMPLE_BLOCK.value
-_PROGRAMS = 2048  # about how many share a sum over the rows
+_PROGRAMS = 2048  # about how many share a map
 _PARAMETERS = ("weight", "bias", "mean", "variance")
 
 
@@ -62,8 +64,8 @@ def _volume(sizes: tl.tuple) -> tl.tensor:
 
 
 @inline
-def _ravel(z: tl.tensor, y: tl.tensor, x: tl.tensor, sizes: tl.tuple) -> tl.tensor:
-    return (z * sizes[1] + y) * sizes[2] + x
+def _ravel(position: tl.tuple, sizes: tl.tuple) -> tl.tensor:
+    return (position[0] * sizes[1] + position[1]) * sizes[2] + position[2]
 
 
 @inline
@@ -101,7 +103,7 @@ def _unpool(
 # fmt: off
 @kernel(*_PARAMETERS)
 def field_norm_act_forward(
-    y: tl.tensor, winners: tl.tensor, out_rows: tl.int32,
+    y: tl.tensor, winners: tl.tensor, rows: tl.int32, run: tl.int32,
     x: tl.tensor, residual: tl.tensor, table: tl.tensor,
     weight: tl.tensor, bias: tl.tensor, mean: tl.tensor, variance: tl.tensor, eps: tl.float64,
     packs: tl.int32, size: tl.int32, step: tl.int32, samples: tl.int32,
@@ -110,36 +112,37 @@ def field_norm_act_forward(
     WIDE: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr,
 ) -> None:
     """Write `y` or, given `winners`, the place in each window of its largest value."""
-    tile, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
+    split, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
     columns = (channel, has_channel, packs * PACK)
     affine = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
-    row = tile * ROWS + tl.arange(0, ROWS)
-    out, mask = locate(row, row < out_rows, columns)
-    if POOL == "none":
-        result = activate(load_tile(x, residual, out, mask, affine)[1], table, samples, ACTIVATION)
-    else:
-        sizes = (depth, height, width)
-        halves, windows = _pooling(sizes)
-        at = unravel(row % _volume(halves), halves, 3)
-        corner = row // _volume(halves) * _volume(sizes) + 2 * _ravel(at[0], at[1], at[2], sizes)
-        result = tl.full([ROWS, LANES], float("-inf") if POOL == "max" else 0, WIDE)
-        winner = tl.zeros([ROWS, LANES], tl.int32)
-        for place in range(_volume(windows)):
-            move = unravel(place, windows, 3)
-            source = corner + _ravel(move[0], move[1], move[2], sizes)
-            z = load_tile(x, residual, locate(source, row < out_rows, columns)[0], mask, affine)[1]
-            values = activate(z, table, samples, ACTIVATION)
-            if POOL == "max":
-                wins = (values > result) | (values != values)
-                result, winner = tl.where(wins, values, result), tl.where(wins, place, winner)
-            else:
-                result += values
-        if POOL == "avg":
-            result /= _volume(windows)
-    if winners is None:
-        tl.store(y + out, result, mask)
-    else:
-        tl.store(winners + out, winner, mask)
+    sizes = (depth, height, width)
+    halves, windows = _pooling(sizes)
+    for start in range(split * run, tl.minimum(split * run + run, rows), ROWS):
+        row = start + tl.arange(0, ROWS)
+        out, mask = locate(row, row < rows, columns)
+        if POOL == "none":
+            z = load_tile(x, residual, out, mask, affine)[1]
+            result = activate(z, table, samples, ACTIVATION)
+        else:
+            corner = 2 * _ravel(unravel(row % _volume(halves), halves, 3), sizes)
+            corner += row // _volume(halves) * _volume(sizes)
+            result = tl.full([ROWS, LANES], float("-inf") if POOL == "max" else 0, WIDE)
+            winner = tl.zeros([ROWS, LANES], tl.int32)
+            for place in range(_volume(windows)):
+                source = corner + _ravel(unravel(place, windows, 3), sizes)
+                z = load_tile(x, residual, locate(source, row < rows, columns)[0], mask, affine)[1]
+                values = activate(z, table, samples, ACTIVATION)
+                if POOL == "max":
+                    wins = (values > result) | (values != values)
+                    result, winner = tl.where(wins, values, result), tl.where(wins, place, winner)
+                else:
+                    result += values
+            if POOL == "avg":
+                result /= _volume(windows)
+        if winners is None:
+            tl.store(y + out, result, mask)
+        else:
+            tl.store(winners + out, winner, mask)
 
 
 @kernel(*_PARAMETERS, "to_weight", "to_bias")
@@ -205,7 +208,7 @@ class _Tiling(NamedTuple):
         if fourier_size is not None:
             width = FOURIER_LANES // fourier_size * fourier_size
             return _Tiling(rows, channels, 64, FOURIER_LANES, width)
-        lanes = 1 if channels == 1 else 8 if channels <= 8 else 64
+        lanes = min(1 << (channels - 1).bit_length(), 64)
         return _Tiling(rows, channels, 1024 // lanes, lanes, lanes)
 
     @property
@@ -219,7 +222,7 @@ class _Tiling(NamedTuple):
 
     @property
     def run(self) -> int:
-        """How many rows a program sums: a whole number of tiles."""
+        """How many rows a program takes: a whole number of tiles."""
         return self.height * max(ceil_div(self.rows * self.blocks, self.height * _PROGRAMS), 4)
 
     @property
@@ -231,11 +234,31 @@ def statistics(x: Tensor, size: int, step: int) -> Tensor:
     """Return the mean and variance of fields of `size` channels, every `step`-th invariant."""
     t = _Tiling.of(x)
     partials, result = empty_wide(x, 2, t.channels, t.runs), empty_wide(x, 2, t.channels // size)
-    field_norm_act_moments[(t.runs * t.blocks,)](
-        x, partials, t.rows, t.run, t.channels // t.pack, t.pack, t.height, t.lanes, wide(x)
+    launch(
+        field_norm_act_moments,
+        t.runs * t.blocks,
+        x,
+        partials,
+        t.rows,
+        t.run,
+        t.channels // t.pack,
+        t.pack,
+        t.height,
+        t.lanes,
+        wide(x),
     )
-    field_norm_act_statistics[(result.shape[1],)](
-        partials, result, t.rows, t.run, size, step, 2048, wide(x), num_warps=8
+    launch(
+        field_norm_act_statistics,
+        result.shape[1],
+        partials,
+        result,
+        t.rows,
+        t.run,
+        size,
+        step,
+        2048,
+        wide(x),
+        num_warps=8,
     )
     return result
 
@@ -256,31 +279,19 @@ class Fields(NamedTuple):
     activation: str
     pool: str
 
-    @property
-    def _tiling(self) -> _Tiling:
-        return _Tiling.of(self.x, None if self.table is None else self.size)
+    def _tiling(self, like: Tensor) -> _Tiling:
+        return _Tiling.of(like, None if self.table is None else self.size)
 
-    def _launch(self, function: Any, t: _Tiling, along_rows: int, *args: Any) -> None:
-        tensors = (self.x, self.residual, self.table, self.weight, self.bias, self.mean)
-        samples = 0 if self.table is None else self.table.shape[1]
-        counts = (
-            t.channels // t.pack,
-            self.size,
-            self.step,
-            samples,
-            *three_axes(self.x.shape[2:]),
-        )
-        constants = (t.pack, t.height, t.lanes, t.width, wide(self.x), self.activation, self.pool)
-        function[(along_rows * t.blocks,)](
-            *args, *tensors, self.variance, self.eps, *counts, *constants, num_stages=1
-        )
+    def _launch(self, function: Any, t: _Tiling, *tensors: Tensor | None) -> None:
+        x, samples = self.x, 0 if self.table is None else self.table.shape[1]
+        operands = (x, self.residual, self.table, self.weight, self.bias, self.mean, self.variance)
+        counts = (t.channels // t.pack, self.size, self.step, samples, *three_axes(x.shape[2:]))
+        constants = (t.pack, t.height, t.lanes, t.width, wide(x), self.activation, self.pool)
+        args = (*tensors, t.rows, t.run, *operands, self.eps, *counts, *constants)
+        launch(function, t.runs * t.blocks, *args)
 
-    def forward(self, out: Tensor) -> None:
-        """Fill `out` with the result or, if it is int8, with the winners of max pooling."""
-        t = self._tiling
-        targets = (None, out) if out.dtype == torch.int8 else (out, None)
-        rows = out.numel() // t.channels
-        self._launch(field_norm_act_forward, t, ceil_div(rows, t.height), *targets, rows)
+    def forward(self, y: Tensor) -> None:
+        self._launch(field_norm_act_forward, self._tiling(y), y, None)
 
     def backward(
         self,
@@ -291,20 +302,17 @@ class Fields(NamedTuple):
         batch_statistics: bool,
     ) -> tuple[Tensor | None, Tensor | None]:
         """Fill `to_x` and `to_residual`. Return the gradients to weight and bias, if asked."""
-        t, winners = self._tiling, None
+        t, winners = self._tiling(self.x), None
         if self.pool == "max":
             winners = torch.empty_like(grad, dtype=torch.int8)
-            self.forward(winners)
-
-        def launch(*args: Tensor | None) -> None:
-            self._launch(field_norm_act_backward, t, t.runs, grad, winners, *args, t.rows, t.run)
-
+            self._launch(field_norm_act_forward, self._tiling(grad), None, winners)
+        sweep = partial(self._launch, field_norm_act_backward, t, grad, winners)
         if not (to_parameters or batch_statistics):
-            launch(to_x, to_residual, None, None, None)
+            sweep(to_x, to_residual, None, None, None)
             return None, None
         partials = empty_wide(self.x, 2, t.channels // self.size, self.size * t.runs)
-        launch(None if batch_statistics else to_x, to_residual, partials, None, None)
+        sweep(None if batch_statistics else to_x, to_residual, partials, None, None)
         to_weight, to_bias = partials[0].sum(1), partials[1].sum(1)
         if batch_statistics and to_x is not None:
-            launch(to_x, None, None, to_weight, to_bias)
+            sweep(to_x, None, None, to_weight, to_bias)
         return to_weight, to_bias

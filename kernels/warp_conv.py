@@ -23,6 +23,7 @@ from sanain_fast.kernels._common import (
     empty_wide,
     inline,
     kernel,
+    launch,
     three_axes,
     unravel,
     wide,
@@ -30,7 +31,6 @@ from sanain_fast.kernels._common import (
 from sanain_fast.kernels._stretch import interpolate, load_scales, store_scale_gradient
 from torch import Tensor
 
-_PIXELS = 64
 _TERMS = 16
 _PROGRAMS = 1024  # about how many share the sum for the filter's gradient
 
@@ -95,8 +95,8 @@ def warp_conv_forward(
     out_depth: tl.int32, out_height: tl.int32, out_width: tl.int32,
     stride_z: tl.int32, stride_y: tl.int32, stride_x: tl.int32,
     pad_z: tl.int32, pad_y: tl.int32, pad_x: tl.int32, span: tl.int32, dilation: tl.int32,
-    NDIM: tl.constexpr, PACK: tl.constexpr, PIXELS: tl.constexpr, TERMS: tl.constexpr,
-    WIDE: tl.constexpr, PRECISION: tl.constexpr, CHANNELS: tl.constexpr, MOMENTS: tl.constexpr,
+    NDIM: tl.constexpr, PACK: tl.constexpr, TERMS: tl.constexpr, WIDE: tl.constexpr,
+    PRECISION: tl.constexpr, PIXELS: tl.constexpr, CHANNELS: tl.constexpr, MOMENTS: tl.constexpr,
 ) -> None:
     shape = (
         (depth, height, width), (out_depth, out_height, out_width),
@@ -144,8 +144,8 @@ def warp_conv_parameters(
     out_depth: tl.int32, out_height: tl.int32, out_width: tl.int32,
     stride_z: tl.int32, stride_y: tl.int32, stride_x: tl.int32,
     pad_z: tl.int32, pad_y: tl.int32, pad_x: tl.int32, span: tl.int32, dilation: tl.int32,
-    NDIM: tl.constexpr, PACK: tl.constexpr, PIXELS: tl.constexpr, TERMS: tl.constexpr,
-    WIDE: tl.constexpr, PRECISION: tl.constexpr, CHANNELS: tl.constexpr,
+    NDIM: tl.constexpr, PACK: tl.constexpr, TERMS: tl.constexpr, WIDE: tl.constexpr,
+    PRECISION: tl.constexpr, PIXELS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:
     shape = (
         (depth, height, width), (out_depth, out_height, out_width),
@@ -187,8 +187,8 @@ def warp_conv_transpose(
     out_depth: tl.int32, out_height: tl.int32, out_width: tl.int32,
     stride_z: tl.int32, stride_y: tl.int32, stride_x: tl.int32,
     pad_z: tl.int32, pad_y: tl.int32, pad_x: tl.int32, span: tl.int32, dilation: tl.int32,
-    NDIM: tl.constexpr, PACK: tl.constexpr, PIXELS: tl.constexpr, TERMS: tl.constexpr,
-    WIDE: tl.constexpr, PRECISION: tl.constexpr, CHANNELS: tl.constexpr,
+    NDIM: tl.constexpr, PACK: tl.constexpr, TERMS: tl.constexpr, WIDE: tl.constexpr,
+    PRECISION: tl.constexpr, PIXELS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:
     out_sizes = (out_depth, out_height, out_width)
     strides, pads = (stride_z, stride_y, stride_x), (pad_z, pad_y, pad_x)
@@ -243,48 +243,48 @@ class Convolution(NamedTuple):
     def _terms(self) -> int:
         return self.dense.shape[1:].numel()
 
-    @property
-    def _tiles(self) -> int:
-        return ceil_div(math.prod(self.out_sizes), _PIXELS)
+    def _tiles(self, pixels: int) -> int:
+        return ceil_div(math.prod(self.out_sizes), pixels)
 
-    def _launch(self, function: Any, programs: int, *args: Any, **constants: Any) -> None:
+    def _launch(self, function: Any, programs: int, *args: Any, **blocks: Any) -> None:
         x, outputs = self.x, len(self.dense)
         pack = math.gcd(outputs, 8)  # tells the compiler how far rows of the result are aligned
         counts = (len(self.scale), len(x), x.shape[1], outputs // pack, self._terms)
         axes = (*three_axes(x.shape[2:]), *three_axes(self.out_sizes))
         window = (*three_axes(self.stride), *three_axes(self.padding, 0), self.dense.shape[-1])
-        blocks = (x.ndim - 2, pack, _PIXELS, _TERMS, wide(x), self.precision)
-        function[(programs,)](
-            *args, *counts, *axes, *window, self.dilation, *blocks, **constants, num_stages=1
+        constants = (x.ndim - 2, pack, _TERMS, wide(x), self.precision)
+        launch(
+            function, programs, *args, *counts, *axes, *window, self.dilation, *constants, **blocks
         )
 
     def forward(self, bias: Tensor | None, y: Tensor, moments: bool) -> None:
         """Fill `y`, which may be of a wider type than x."""
-        channels = 32 if moments else 64
+        pixels, channels = 64, 32 if moments else 64
         images = len(self.x) * (1 if moments else len(self.scale))
-        programs = images * self._tiles * ceil_div(len(self.dense), channels)
-        tensors = (self.x, self.scale, self.dense, bias, y)
-        self._launch(warp_conv_forward, programs, *tensors, CHANNELS=channels, MOMENTS=moments)
+        programs = images * self._tiles(pixels) * ceil_div(len(self.dense), channels)
+        args = (warp_conv_forward, programs, self.x, self.scale, self.dense, bias, y)
+        self._launch(*args, PIXELS=pixels, CHANNELS=channels, MOMENTS=moments)
 
     def parameter_gradients(self, grad: Tensor, to_scale: bool) -> tuple[Tensor, Tensor | None]:
         """Return the gradients to the dense filter and, if asked, to the scale."""
-        x, channels = self.x, 64
+        x, pixels, channels = self.x, 32, 64
         blocks = ceil_div(len(self.dense), channels) * ceil_div(self._terms, _TERMS)
-        tiles = len(self.scale) * len(x) * self._tiles
+        tiles = len(self.scale) * len(x) * self._tiles(pixels)
         run = max(ceil_div(tiles * blocks, _PROGRAMS), 4)
         of_dense = empty_wide(x, ceil_div(tiles, run), *self.dense.shape)
         of_scale = None
         if to_scale:
-            of_scale = empty_wide(x, len(self.scale), len(x), self._tiles * blocks, x.ndim - 2)
-        args = (grad, x, self.scale, self.dense, of_dense, of_scale, run)
-        self._launch(warp_conv_parameters, len(of_dense) * blocks, *args, CHANNELS=channels)
+            shares = self._tiles(pixels) * blocks
+            of_scale = empty_wide(x, len(self.scale), len(x), shares, x.ndim - 2)
+        args = (len(of_dense) * blocks, grad, x, self.scale, self.dense, of_dense, of_scale, run)
+        self._launch(warp_conv_parameters, *args, PIXELS=pixels, CHANNELS=channels)
         return of_dense.sum(0), None if of_scale is None else of_scale.sum(2)
 
     def copies_gradient(self, grad: Tensor) -> Tensor:
         """Return the gradient to the stretched copies, contiguous and in float32 or wider."""
-        x = self.x
+        x, pixels = self.x, 64
         result = empty_wide(x, len(self.scale), *x.shape)
-        tiles = ceil_div(x.shape[2:].numel(), _PIXELS) * ceil_div(x.shape[1], _TERMS)
-        programs = len(self.scale) * len(x) * tiles
-        self._launch(warp_conv_transpose, programs, grad, self.dense, result, CHANNELS=32)
+        tiles = ceil_div(x.shape[2:].numel(), pixels) * ceil_div(x.shape[1], _TERMS)
+        args = (len(self.scale) * len(x) * tiles, grad, self.dense, result)
+        self._launch(warp_conv_transpose, *args, PIXELS=pixels, CHANNELS=32)
         return result

@@ -11,6 +11,7 @@ from sanain_fast.kernels._common import (
     empty_wide,
     inline,
     kernel,
+    launch,
     three_axes,
     unravel,
     wide,
@@ -136,17 +137,19 @@ def _geometry(x: Tensor) -> tuple[object, ...]:
 
 def forward(x: Tensor, scale: Tensor) -> Tensor:
     copies = x.new_empty((len(scale), *x.shape))
-    warp_copies_sample[(len(scale) * len(x) * _tiles(x),)](x, scale, copies, None, *_geometry(x))
+    launch(
+        warp_copies_sample, len(scale) * len(x) * _tiles(x), x, scale, copies, None, *_geometry(x)
+    )
     return copies
 
 
 def scale_gradient(grad: Tensor, x: Tensor, scale: Tensor) -> Tensor:
     partials = empty_wide(x, len(scale), len(x), _tiles(x), x.ndim - 2)
-    warp_copies_sample[(partials.shape[:3].numel(),)](x, scale, grad, partials, *_geometry(x))
+    launch(warp_copies_sample, partials.shape[:3].numel(), x, scale, grad, partials, *_geometry(x))
     return partials.sum(2)
 
 
 def input_gradient(grad: Tensor, x: Tensor, scale: Tensor) -> Tensor:
     grad_x = x.new_empty(x.shape)
-    warp_copies_gather[(len(x) * _tiles(x),)](grad, scale, grad_x, len(scale), *_geometry(x))
+    launch(warp_copies_gather, len(x) * _tiles(x), grad, scale, grad_x, len(scale), *_geometry(x))
     return grad_x
