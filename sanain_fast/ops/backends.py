@@ -28,6 +28,11 @@ class Backend:
     run: Callable[..., Any]  # differentiable
     rejects: Callable[..., str | None] = _always  # why it cannot run the call, if it cannot
     suits: Callable[..., bool] | None = None  # false where it can run but should only if forced
+    variant: str = ""  # tells apart two backends of one name
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
 
 
 @contextmanager

@@ -1,0 +1,114 @@
+"""A layer's weights times a constant table, in the layout that a convolution reads, and back.
+
+weight:   [output field, input field, filter]
+table:    [filter, slot], where a slot is a pair (outer, inner)
+expanded: [output field, outer, input field, inner]
+
+With the basis filters as the table, outer is (output channel, tap) and inner is the input
+channel, which makes a dense channels-last filter. The harmonic convolution fills its matrices
+in the same way. One program computes a tile of field pairs × slots, or of field pairs × filters.
+"""
+
+import triton
+import triton.language as tl
+from sanain_fast.kernels._common import inline, kernel
+
+# The interpreter multiplies float32 in full, whatever the precision asked for.
+_COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)
+
+
+@inline
+def operand(x: tl.tensor, DTYPE: tl.constexpr, PRECISION: tl.constexpr) -> tl.tensor:
+    """Round `x` for the tensor cores. They would cut TF32 short, which shrinks every product."""
+    if _COMPILED and PRECISION == "tf32":
+        x = tl.inline_asm_elementwise(
+            "cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], dtype=tl.float32, is_pure=True, pack=1
+        )
+    return x.to(DTYPE)
+
+
+@inline
+def _places(
+    pair: tl.tensor, slot: tl.tensor, fields_in: tl.tensor, slots: tl.tensor, INNER: tl.constexpr
+) -> tl.tensor:
+    """Return the offsets in `expanded`, as [pair, slot]."""
+    fields_in = fields_in.to(tl.int64)
+    start = pair // fields_in * fields_in * slots + pair % fields_in * INNER
+    return start[:, None] + (slot // INNER * fields_in * INNER + slot % INNER)[None, :]
+
+
+@kernel()
+def expand_filter(
+    weight: tl.tensor,
+    table: tl.tensor,
+    expanded: tl.tensor,
+    fields_out: tl.int32,
+    fields_in: tl.int32,
+    padded_in: tl.int32,  # how many input fields `expanded` holds; the extra ones are zero
+    stride_out: tl.int64,
+    stride_in: tl.int64,
+    filters: tl.int32,
+    outer: tl.int32,
+    INNER: tl.constexpr,
+    PAIRS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    FILTERS: tl.constexpr,
+    EXACT: tl.constexpr,  # the precision of this product
+    PRECISION: tl.constexpr,  # that of the product which reads the result
+) -> None:
+    slots = outer * INNER
+    tiles = tl.cdiv(slots, SLOTS)
+    pair = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
+    slot = tl.program_id(0) % tiles * SLOTS + tl.arange(0, SLOTS)
+    field_out, field_in = pair // padded_in, pair % padded_in
+    start = field_out.to(tl.int64) * stride_out + field_in.to(tl.int64) * stride_in
+    real = (field_out < fields_out) & (field_in < fields_in)
+
+    total = tl.zeros((PAIRS, SLOTS), table.dtype.element_ty)
+    for first in range(0, filters, FILTERS):
+        k = first + tl.arange(0, FILTERS)
+        w = tl.load(weight + start[:, None] + k[None, :], real[:, None] & (k < filters)[None, :], 0)
+        mask = (k < filters)[:, None] & (slot < slots)[None, :]
+        t = tl.load(table + k[:, None] * slots + slot[None, :], mask, 0)
+        total = tl.dot(w.to(t.dtype), t, total, input_precision=EXACT, out_dtype=total.dtype)
+    tl.store(
+        expanded + _places(pair, slot, padded_in, slots, INNER),
+        operand(total, expanded.dtype.element_ty, PRECISION),
+        (field_out < fields_out)[:, None] & (slot < slots)[None, :],
+    )
+
+
+@kernel()
+def contract_filter(
+    expanded: tl.tensor,
+    table: tl.tensor,
+    weight: tl.tensor,
+    fields_out: tl.int32,
+    fields_in: tl.int32,
+    padded_in: tl.int32,
+    filters: tl.int32,
+    outer: tl.int32,
+    INNER: tl.constexpr,
+    PAIRS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    FILTERS: tl.constexpr,
+    EXACT: tl.constexpr,
+) -> None:
+    """The transpose of `expand_filter`, from one gradient to the other."""
+    slots = outer * INNER
+    tiles = tl.cdiv(filters, FILTERS)
+    index = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
+    k = tl.program_id(0) % tiles * FILTERS + tl.arange(0, FILTERS)
+    pair = index // fields_in * padded_in + index % fields_in
+    real = index < fields_out * fields_in
+
+    total = tl.zeros((PAIRS, FILTERS), table.dtype.element_ty)
+    for first in range(0, slots, SLOTS):
+        slot = first + tl.arange(0, SLOTS)
+        places = _places(pair, slot, padded_in, slots, INNER)
+        g = tl.load(expanded + places, real[:, None] & (slot < slots)[None, :], 0)
+        mask = (slot < slots)[:, None] & (k < filters)[None, :]
+        t = tl.load(table + slot[:, None] + k[None, :] * slots, mask, 0)
+        total = tl.dot(g.to(t.dtype), t, total, input_precision=EXACT, out_dtype=total.dtype)
+    places = index.to(tl.int64)[:, None] * filters + k[None, :]
+    tl.store(weight + places, total, real[:, None] & (k < filters)[None, :])

@@ -1,0 +1,52 @@
+"""Launches of the kernels that expand a layer's weights and contract their gradient."""
+
+import torch
+from torch import Tensor
+
+from sanain_fast.ops.gpu import support
+from sanain_fast.reference.steerable_conv import invariant_direction
+
+
+def _exact(table: Tensor) -> str:
+    return "tf32x3" if table.dtype == torch.float32 else "ieee"
+
+
+def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ieee") -> Tensor:
+    """Fill `expanded`, [output field, outer, padded input field, inner], and return it.
+
+    `table` is [filter, outer · inner], in float32 or wider. `precision` is that of the product
+    which will read the result.
+    """
+    fields_out, fields_in, filters = weight.shape
+    _, outer, padded_in, inner = expanded.shape
+    if weight.stride(2) != 1:
+        weight = weight.contiguous()
+    pairs, slots = 32, 64
+    programs = -(-fields_out * padded_in // pairs) * -(-outer * inner // slots)
+    support.kernels("expand_filter").expand_filter[(programs,)](
+        *(weight, table, expanded, fields_out, fields_in, padded_in, *weight.stride()[:2]),
+        *(filters, outer, inner, pairs, slots, 16, _exact(table), precision),
+        num_stages=2,
+    )
+    return expanded
+
+
+def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
+    """Return the weights' gradient, in the table's type, given that of `expand`'s result."""
+    fields_out, outer, padded_in, inner = expanded.shape
+    filters = table.shape[0]
+    weight = table.new_empty(fields_out, fields_in, filters)
+    programs = -(-fields_out * fields_in // 16) * -(-filters // 32)
+    support.kernels("expand_filter").contract_filter[(programs,)](
+        *(expanded, table, weight, fields_out, fields_in, padded_in),
+        *(filters, outer, inner, 16, 64, 32, _exact(table)),
+        num_stages=3,
+    )
+    return weight
+
+
+def bias_gradient(grad: Tensor, target: str) -> Tensor:
+    wide = torch.promote_types(grad.dtype, torch.float32)
+    sums = grad.sum([0, *range(2, grad.ndim)], dtype=wide)
+    direction = invariant_direction(sums, target)
+    return (sums.view(-1, len(direction)) * direction).sum(1)

@@ -1,0 +1,249 @@
+"""The harmonic `steerable_conv` on Triton: tile sizes, constant tables and launches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sanain_fast.ops.gpu import support
+from sanain_fast.ops.gpu.steerable_conv_filter import bias_gradient, contract, expand
+from sanain_fast.ops.gpu.steerable_conv_plan import DEPTH, Plan, plan_for, power_of_two
+from sanain_fast.ops.registry import Gradients
+from sanain_fast.reference._tensors import wide
+from sanain_fast.steerable.basis import Basis, filter_basis
+from sanain_fast.steerable.group import Array
+
+_QUAD = 4
+_MAX_PIXELS = 2**31 - 2**16  # leaves room for the last tile to overhang
+_PROGRAMS = 528  # how many share a weight gradient: fixed, so that its sums keep their order
+
+
+class Window(NamedTuple):
+    """Where the filter goes. Input pixel i lies at shift + spread·i, with zeros all around."""
+
+    output: Sequence[int]
+    shift: Sequence[int]
+    spread: Sequence[int]
+    stride: Sequence[int]
+
+    def padded(self, reach: int) -> list[int]:
+        return [(n - 1) * step + reach for n, step in zip(self.output, self.stride, strict=True)]
+
+
+def _reach(basis: Basis) -> int:
+    return basis.dilation * (basis.kernel_size - 1) + 1
+
+
+def _windows(
+    basis: Basis, sizes: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> tuple[Window, Window]:
+    """Return the window of the convolution, and that of its transpose."""
+    reach, ones = _reach(basis), [1] * basis.ndim
+    output = [(n + 2 * p - reach) // s + 1 for n, p, s in zip(sizes, padding, stride, strict=True)]
+    back = [reach - 1 - pad for pad in padding]
+    return Window(output, padding, ones, stride), Window(sizes, back, stride, ones)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """What a basis needs on one device, at one precision."""
+
+    plan: Plan
+    tables: dict[str, Tensor]
+    shared: dict[str, Any]  # the constants of both large kernels
+    forward: dict[str, int]  # the tile of each
+    backward: dict[str, int]
+
+
+def _tiles(plan: Plan, bits: int) -> tuple[dict[str, int], dict[str, int]]:
+    """Size the tiles so that each thread's sums, of rows and of products, stay in registers."""
+    warps = min(plan.lanes, 8)
+    sums = warps * 32 * {16: 128, 32: 64, 64: 32}[bits]
+    outputs = max(16, 64 // plan.products) if plan.products > 1 else 32
+    columns, fields = outputs * plan.products, max(_QUAD, DEPTH // plan.rows)
+
+    def fitting(most: int, fixed: int, each: int) -> int:
+        return next((n for n in (64, 32) if n <= most and fixed + n * each <= sums), 16)
+
+    pixels = fitting(64, 0, plan.lanes * (columns + fields * plan.rows))
+    forward = {"PIXELS": pixels, "FIELDS": fields, "OUTPUTS": outputs, "num_warps": warps}
+    many = max(fields, (32 if bits == 16 else 16) // plan.rows)
+    return forward, {**forward, "PIXELS": 16, "FIELDS": many}
+
+
+def _bundled(matrix: Array, bundle: int) -> Array:
+    """Repeat [channel, column] for a bundle of fields, and pad its rows to a tile's width."""
+    blocks = np.kron(np.eye(bundle), matrix)
+    return np.pad(blocks, [(0, max(DEPTH, power_of_two(len(blocks))) - len(blocks)), (0, 0)])
+
+
+@cache
+def _setup(
+    basis: Basis, direct: bool, dtype: torch.dtype, device: torch.device, precision: str
+) -> _Setup:
+    plan = plan_for(basis, direct)
+    size_in, size_out = basis.source.size, basis.target.size
+    forward, backward = _tiles(plan, 64 if precision == "tf32x3" else 8 * dtype.itemsize)
+    bundle_in = min(forward["FIELDS"], max(1, DEPTH // power_of_two(size_in)))
+    bundle_out = max(1, DEPTH // min(power_of_two(size_out), plan.lanes * plan.products))
+
+    analysis = plan.analysis.reshape(size_in, -1)
+    spare = max(8, power_of_two(analysis.shape[1])) - analysis.shape[1]
+    filters = plan.filters.reshape(plan.steps * plan.reach, -1)
+    synthesis = _bundled(plan.synthesis.reshape(-1, size_out).T, bundle_out)
+    operands = {
+        "analysis": _bundled(np.pad(analysis, [(0, 0), (0, spare)]), 1),
+        "filters": _bundled(filters, bundle_in) if direct else filters,
+        "synthesis": synthesis.T,
+        "transposed_synthesis": synthesis,
+    }
+
+    def resident(table: Array, dtype: torch.dtype) -> Tensor:
+        return torch.tensor(np.ascontiguousarray(table), dtype=dtype).to(device)
+
+    tables = {name: resident(table, dtype) for name, table in operands.items()}
+    if precision == "tf32" and not support.interpreting():
+        for table in tables.values():  # round to nearest, where tensor cores would cut short
+            table.view(torch.int32).add_(0x1000).bitwise_and_(~0x1FFF)
+    tables["expansion"] = resident(plan.expansion.reshape(len(basis), -1), wide(dtype))
+    tables["invariant"] = resident(plan.synthesis @ basis.target.invariant, wide(dtype))
+
+    language = support.kernels("steerable_conv").tl
+    shared = dict(
+        DIRECT=direct,
+        SIZE_IN=size_in,
+        SIZE_OUT=size_out,
+        BUNDLE_IN=bundle_in,
+        BUNDLE_OUT=bundle_out,
+        LANES=plan.lanes,
+        PRODUCTS=plan.products,
+        ROWS=plan.rows,
+        WIDE=language.float64 if dtype == torch.float64 else language.float32,
+        PRECISION=precision,
+        num_stages=3,
+    )
+    return _Setup(plan, tables, shared, forward, backward)
+
+
+class _Convolution:
+    """An input made ready for the kernels that filter it."""
+
+    def __init__(self, x: Tensor, basis: Basis, window: Window, fields_out: int) -> None:
+        pointwise = not any(window.shift) and max(*window.spread, *window.stride) == 1
+        direct = pointwise and basis.kernel_size == 1
+        self.setup = _setup(basis, direct, x.dtype, x.device, support.dot_precision(x.dtype))
+        self.kernels = support.kernels("steerable_conv")
+        self.x = support.channels_last(x)
+        self.shape = (x.shape[0], fields_out * basis.target.size, *window.output)
+        self.pixels = x.shape[0] * prod(window.output)
+        self.fields_in, self.fields_out = x.shape[1] // basis.source.size, fields_out
+        self.quads = -(-self.fields_in // _QUAD)
+
+        plan = self.setup.plan
+        *source, slab = (self.x, None, None, 0) if direct else self._analyse(basis, window)
+        self.inputs = (*source, self.setup.tables["filters"])
+        counts = (self.pixels, self.fields_in, fields_out, self.quads)
+        self.sizes = (*counts, plan.steps, slab, plan.reach)
+        outer = plan.steps * plan.lanes * plan.products
+        self.matrix_shape = (fields_out, outer, self.quads * _QUAD, plan.rows)
+
+    def _analyse(self, basis: Basis, window: Window) -> tuple[Tensor, Tensor, Tensor, int]:
+        """Return the spectrum, its two tables of offsets, and the size of one step in it."""
+        x, plan, table = self.x, self.setup.plan, self.setup.tables["analysis"]
+        padded, in_step = window.padded(_reach(basis)), plan.analysis.shape[2]
+        plane = x.shape[0] * prod(padded)
+        spectrum = x.new_empty(self.quads, plan.steps * in_step, plane, _QUAD)
+        corners = x.new_empty(self.pixels, dtype=torch.int32)
+        taps = x.new_empty(plan.reach, dtype=torch.int64)
+
+        def in_3d(values: Sequence[int], flat: int = 1) -> list[int]:
+            return [*[flat] * (3 - basis.ndim), *values]
+
+        self.kernels.analyse[(-(-plane // 64) * self.quads,)](
+            *(x, table, spectrum, corners, taps, x.shape[0], self.fields_in, self.quads),
+            *(plan.steps * in_step, in_step, plan.reach, basis.dilation),
+            *(*in_3d(x.shape[2:]), *in_3d(window.output), *in_3d(padded), *in_3d(window.shift, 0)),
+            *(*in_3d(window.spread), *in_3d(window.stride), *in_3d(basis.stencils.shape[1:])),
+            SIZE=basis.source.size,
+            COMPONENTS=table.shape[1],
+            PIXELS=64,
+            WIDE=self.setup.shared["WIDE"],
+            PRECISION=self.setup.shared["PRECISION"],
+            num_warps=8,
+        )
+        return spectrum, corners, taps, in_step * plane
+
+    def output(self, weight: Tensor, bias: Tensor | None) -> Tensor:
+        tables, shared, tile = self.setup.tables, self.setup.shared, self.setup.forward
+        matrices = self.x.new_empty(self.matrix_shape)
+        expand(weight, tables["expansion"], matrices, shared["PRECISION"])
+        y = support.empty_channels_last(self.x, self.shape)
+        programs = -(-self.pixels // tile["PIXELS"]) * -(-self.fields_out // tile["OUTPUTS"])
+        self.kernels.convolve[(programs,)](
+            *(*self.inputs, matrices, None if bias is None else bias.contiguous()),
+            *(tables["invariant"], tables["synthesis"], y, *self.sizes),
+            **shared,
+            **tile,
+        )
+        return y
+
+    def weight_gradient(self, grad: Tensor) -> Tensor:
+        tables, tile = self.setup.tables, self.setup.backward
+        tiles = -(-self.fields_in // tile["FIELDS"]) * -(-self.fields_out // tile["OUTPUTS"])
+        tiles *= self.setup.plan.steps
+        span = 128 * max(1, -(-self.pixels // (128 * max(1, _PROGRAMS // tiles))))
+        parts = -(-self.pixels // span)
+        shares = tables["expansion"].new_empty(parts, *self.matrix_shape)
+        self.kernels.weight_gradient[(parts * tiles,)](
+            *(*self.inputs, grad, tables["transposed_synthesis"], shares, *self.sizes, span),
+            **self.setup.shared,
+            **tile,
+        )
+        total = shares[0] if parts == 1 else shares.sum(0)
+        return contract(total, tables["expansion"], self.fields_in)
+
+
+def _geometry(x: Tensor, options: Sequence[Any]) -> tuple[Basis, Window, Window]:
+    source, target, kernel_size, stride, padding, dilation = options
+    basis = filter_basis(source, target, kernel_size, dilation)
+    return basis, *_windows(basis, x.shape[2:], stride, padding)
+
+
+def limits(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> str | None:
+    basis, *windows = _geometry(x, options)
+    if any(x.shape[0] * prod(w.padded(_reach(basis))) > _MAX_PIXELS for w in windows):
+        return "the harmonic kernel takes under 2³¹ pixels, padding included"
+    return None
+
+
+def forward(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    basis, window, _ = _geometry(x, options)
+    return _Convolution(x, basis, window, weight.shape[0]).output(weight, bias)
+
+
+def backward(
+    grads: list[Tensor],
+    constants: list[Tensor],
+    needs: list[bool],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *options: Any,
+) -> Gradients:
+    basis, window, back = _geometry(x, options)
+    grad = support.channels_last(grads[0])
+    fields_out, fields_in = weight.shape[:2]
+    found: list[Tensor | None] = [None, None, None]
+    if needs[1]:
+        found[1] = _Convolution(x, basis, window, fields_out).weight_gradient(grad)
+    if needs[0]:
+        transposed = weight.transpose(0, 1)
+        found[0] = _Convolution(grad, basis.adjoint, back, fields_in).output(transposed, None)
+    if needs[2]:
+        found[2] = bias_gradient(grad, basis.target.name)
+    return found
