@@ -2,7 +2,7 @@
 
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from sanain_fast.data.dataset import Data, Request
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _SPLITS = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
 _WANTED = "cifar-10-batches-py/, unpacked from cifar-10-python.tar.gz,"
+_NUMPY_NAMES = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 _RECORD = 1 + 3 * 32 * 32
 
 
@@ -29,7 +30,7 @@ class _Unpickler(pickle.Unpickler):
     """Builds nothing but plain values, so a file cannot run code, not even numpy's."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+        if module.split(".")[0] == "numpy" and name in _NUMPY_NAMES:
             return _Stored
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return lambda text, _: text
@@ -45,11 +46,16 @@ def _records(path: Path) -> files.Labelled:
     with path.open("rb") as file:
         stored = _Unpickler(file, encoding="latin1").load()
     batch = {k.decode() if isinstance(k, bytes) else k: value for k, value in stored.items()}
-    _, shape, dtype, column_major, content = batch["data"].state
+    order: Literal["C", "F"]
+    if hasattr(batch["data"], "state"):
+        _, shape, dtype, column_major, content = batch["data"].state
+        order = "F" if column_major else "C"
+    else:  # saved again in protocol 5
+        content, dtype, shape, order = batch["data"].arguments
     if dtype.arguments[0] != "u1" or shape[1:] != (_RECORD - 1,):
         raise ValueError(f"'data' must be N×3072 bytes, got {shape} of {dtype.arguments[0]}")
     pixels = np.frombuffer(content.encode("latin1") if isinstance(content, str) else content, "u1")
-    return pixels.reshape(shape, order="F" if column_major else "C"), batch["labels"]
+    return pixels.reshape(shape, order=order), batch["labels"]
 
 
 def _read_batch(path: Path) -> files.Labelled:
