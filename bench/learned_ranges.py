@@ -45,8 +45,8 @@ def augerino(sectors: int, only: list[str] | None, shapes: int, epochs: int = 15
     shape, sector = torch.randint(shapes, (2000,)), torch.randint(sectors, (2000,))
     x, y = turned(x[shape], sector * 360 / sectors), y[shape] * sectors + sector
     model = Augerino(perceptron(10 * sectors), range_weight=0.1, only=only)
-    groups = [{"params": model.backbone.parameters()}, {"params": [model.raw_width], "lr": 0.01}]
-    optimizer = torch.optim.Adam(groups, 3e-3)
+    optimizer = torch.optim.Adam(model.backbone.parameters(), 3e-3)
+    optimizer.add_param_group({"params": [model.raw_width], "lr": 0.01})
     for _ in range(epochs):
         descend(model, optimizer, x, y)
     return model

@@ -58,7 +58,7 @@ def _read(request: Request) -> dict[str, Labelled]:
             raise ValueError(f"{root}: {name} is missing; MNIST is a folder with {_WANTED}")
         paths.append(path)
     parts: dict[str, Labelled] = {}
-    for split, image_file, label_file in (("train", *paths[:2]), ("test", *paths[2:])):
+    for split, (image_file, label_file) in (("train", paths[:2]), ("test", paths[2:])):
         images, labels = read_idx(image_file, 3), read_idx(label_file, 1)
         with files.reading(label_file, f"the labels of {image_file.name}"):
             parts[split] = images, files.checked_labels(labels, len(images))
