@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sanain_fast._checks import one_of
+from sanain_fast.ops import tuning
 
 NAMES = ("auto", "native", "triton", "reference")
 
@@ -68,8 +69,18 @@ def forced() -> str:
 
 
 def choose(op: str, backends: Sequence[Backend], args: tuple[Any, ...]) -> Backend:
-    """Return the first of `backends` that fits the call."""
+    """Return the first of `backends` that fits the call or, on a GPU, the one that proved best."""
     wanted = forced()
+    if wanted == "auto" and tuning.applies(args[0]):
+        backend = tuning.TUNER.choose(op, backends, args)
+    else:
+        backend = _first_fit(op, backends, args, wanted)
+    for log in _logs:
+        log[op, backend.name] += 1
+    return backend
+
+
+def _first_fit(op: str, backends: Sequence[Backend], args: tuple[Any, ...], wanted: str) -> Backend:
     reasons = []
     for backend in backends:
         if wanted not in ("auto", backend.name):
@@ -77,8 +88,6 @@ def choose(op: str, backends: Sequence[Backend], args: tuple[Any, ...]) -> Backe
         if reason := backend.rejects(*args):
             reasons.append(reason)
         elif wanted != "auto" or backend.suits is None or backend.suits(*args):
-            for log in _logs:
-                log[op, backend.name] += 1
             return backend
-    why = "; ".join(reasons) or "it has no kernel for this op"
+    why = "; ".join(dict.fromkeys(reasons)) or "it has no kernel for this op"
     raise RuntimeError(f"the {wanted} backend was forced, but cannot run {op}: {why}")
