@@ -23,6 +23,7 @@ _COMMANDS = {
     "predict": "classify files, and print CSV",
     "invariance": "measure how invariant a run's model is, with a table and a plot",
     "export": "write a run's model as a torch.export program and as ONNX",
+    "doctor": "show versions, devices and backends, and check the kernels",
 }
 
 

@@ -58,3 +58,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_reference(route, name):
     check(case(*CASES[name]))
+
+
+def test_an_empty_batch(route):
+    args = harness._moved(case(C8, C8, 3, (1, 1), (0, 4, 4)), harness.device_for("triton"))
+    with harness.running_on("triton"), harness.poisoned():
+        y = ops.steerable_conv(*args)
+        grads = torch.autograd.grad(y.sum(), args[:3])
+    assert y.shape == (0, 8, 2, 2)
+    assert [grad.count_nonzero() for grad in grads] == [0, 0, 0]

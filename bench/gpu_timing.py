@@ -1,0 +1,248 @@
+"""Time one workload's ops or its training step, and add the rows to a file. gpu_check.py runs it.
+
+A time is that of the forward and backward pass, as the 20th, 50th and 80th percentile in ms.
+float32 uses TF32 in convolutions, as torch does by default.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import sanain_fast as sf
+from sanain_fast.nn import FieldType, SteerableConv
+from sanain_fast.nn.backbone import Backbone
+from sanain_fast.ops import backends, registry
+from sanain_fast.ops.tuning import Trial
+from sanain_fast.reference.steerable_conv import expand_filter
+from sanain_fast.steerable.basis import filter_basis
+
+INPUTS = {
+    "affnist": (64, 1, 40, 40),
+    "sim2mnist": (64, 1, 96, 96),
+    "cifar10": (128, 3, 32, 32),
+    "imagenet": (16, 3, 224, 224),
+    "shrec17": (32, 1, 64, 64, 64),
+    "tiny": (1, 1, 3, 3),
+}
+# Layers wider than the workloads', as (fields, kernel size, batch and size).
+WIDE = [
+    (FieldType("C8", 128), 3, (64, 32, 32)),
+    (FieldType("C8", 64), 5, (64, 32, 32)),
+    (FieldType("C8", 512), 1, (64, 16, 16)),
+    (FieldType("SO2", 64, max_frequency=3), 5, (64, 32, 32)),
+    (FieldType("O", 32), 3, (8, 16, 16, 16)),
+]
+GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if GPU else "cpu")
+DTYPES = (torch.bfloat16, torch.float32) if GPU else (torch.float32,)
+
+Row = dict[str, Any]
+
+
+def milliseconds(work: Callable[[], Any], calls: int = 1) -> float:
+    wait = torch.get_device_module(DEVICE).synchronize
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    wait()
+    return 1e3 * (time.perf_counter() - start) / calls
+
+
+def percentiles(work: Callable[[], Any]) -> list[float]:
+    calls = max(1, min(20, round(10 / milliseconds(work)))) if GPU else 1
+    samples = [milliseconds(work, calls) for _ in range(9 if GPU else 1)]
+    return np.percentile(samples, [20, 50, 80]).round(4).tolist()
+
+
+def replay(work: Callable[[], Any]) -> Callable[[], None]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    with torch.cuda.graph(graph, stream=stream):
+        work()
+    return graph.replay
+
+
+def timings(work: Callable[[], Any]) -> Row:
+    """Time work that has already run once, eagerly and as a CUDA graph."""
+    if not GPU:
+        return {"eager_ms": percentiles(work)}
+    torch.cuda.reset_peak_memory_stats()
+    row = {"eager_ms": percentiles(work), "peak_mib": torch.cuda.max_memory_allocated() >> 20}
+    return row | {"graph_ms": percentiles(replay(work))}
+
+
+def attempt(measure: Callable[[], Row]) -> Row:
+    """One failure should not cost the other rows."""
+    try:
+        return measure()
+    except Exception as error:
+        return {"fault": f"{type(error).__name__}: {error}"[:2000]}
+
+
+class Step:
+    """A workload's loss and gradients, always on the same batch and the same stretches."""
+
+    def __init__(self, name: str, dtype: torch.dtype) -> None:
+        torch.manual_seed(0)
+        self.model = sf.SANAIN(tiny() if name == "tiny" else sf.models.create(name)).to(DEVICE)
+        self.call: Callable[..., Any] = self.model
+        self.dtype = dtype
+        x = torch.randn(INPUTS[name], device=DEVICE)
+        self.x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+        self.target = torch.randint(10, (len(x),), device=DEVICE)
+        self.eps = 2 * torch.rand(2, len(x), device=DEVICE) - 1
+
+    def __call__(self) -> Tensor:
+        self.model.zero_grad()
+        lowered = self.dtype != torch.float32
+        with torch.autocast(DEVICE.type, torch.bfloat16, lowered, cache_enabled=False):
+            loss = self.call(self.x, self.target, eps=self.eps).loss
+        loss.backward()
+        return loss.detach()
+
+
+def tiny() -> nn.Module:
+    fields = FieldType("C4", 1)
+    stem = SteerableConv(FieldType("C4", 1, "trivial"), fields, 3, padding=1)
+    body = [SteerableConv(fields, fields, 1), sf.nn.FieldBatchNorm(fields, activation="relu")]
+    return Backbone(stem, [*body, sf.nn.InvariantPool(fields)], 1, 10)
+
+
+def wide_layers(dtype: torch.dtype) -> None:
+    for fields, size, (batch, *space) in WIDE:
+        x = torch.randn(batch, *space, fields.channels, device=DEVICE, dtype=dtype).movedim(-1, 1)
+        SteerableConv(fields, fields, size, padding=size // 2, bias=False).to(DEVICE)(
+            x.requires_grad_()
+        )
+
+
+def distinct_calls(work: Callable[[], Any]) -> list[tuple[str, list[backends.Backend], Trial]]:
+    """Run `work` on the fastest backends, and keep one call of each op and shape."""
+    calls = {}
+
+    def choose(op: str, candidates: list[backends.Backend], args: tuple[Any, ...]) -> Any:
+        if (key := (op, str(described(args)))) not in calls:
+            calls[key] = op, candidates, Trial(args)
+        return backends.choose(op, candidates, args)
+
+    with mock.patch.object(registry, "choose", choose):
+        work()
+    return list(calls.values())
+
+
+def described(args: Any) -> list[Any]:
+    return [list(arg.shape) if isinstance(arg, Tensor) else arg for arg in args]
+
+
+def cudnn_alone(trial: Trial) -> Row:
+    """The convolution without the expansion of its filter: no dense route can be faster."""
+    x, weight, _, source, target, size, stride, padding, dilation = trial.args
+    dense = expand_filter(weight, filter_basis(source, target, size, dilation)).to(x.dtype)
+    last = [tensor.movedim(1, -1).contiguous().movedim(-1, 1) for tensor in (x, dense)]
+    convolve = F.conv2d if x.ndim == 4 else F.conv3d
+    work = partial(Trial([*last, None, stride, padding, dilation]).run, convolve)
+    work()
+    return timings(work)
+
+
+def candidate(backend: backends.Backend, trial: Trial, expected: Any) -> Row:
+    if fault := trial.disagreement(backend.run, expected):
+        return {"fault": fault}
+    return timings(partial(trial.run, backend.run))
+
+
+def time_ops(name: str, dtype: torch.dtype) -> Iterator[Row]:
+    work = partial(wide_layers, dtype) if name == "wide" else Step(name, dtype)
+    for op, candidates, trial in distinct_calls(work):
+        call = {"op": op, "arguments": described(trial.args)}
+        chosen = backends.choose(op, candidates, tuple(trial.args))
+        expected = trial.expected(candidates[-1].run)
+        for backend in candidates:
+            if not backend.rejects(*trial.args):
+                which = {"backend": backend.title, "chosen": backend is chosen}
+                yield call | which | attempt(partial(candidate, backend, trial, expected))
+        if op == "steerable_conv":
+            yield call | {"backend": "cuDNN alone"} | attempt(partial(cudnn_alone, trial))
+
+
+def whole_step(step: Step) -> Row:
+    first = milliseconds(step)
+    with backends.record() as calls:
+        loss = step().item()
+    squares = sum(each.grad.square().sum() for each in step.model.parameters())
+    return {
+        "first_step_s": round(first / 1e3, 2),
+        "loss": loss,
+        "gradient_norm": float(squares) ** 0.5,
+        "calls": {" on ".join(key): count for key, count in calls.items()},
+        **timings(step),
+    }
+
+
+def time_workload(name: str, dtype: torch.dtype) -> Iterator[Row]:
+    rows = {}
+    for backend in ("reference", "auto"):
+        with sf.use_backend(backend):
+            rows[backend] = row = attempt(partial(whole_step, Step(name, dtype)))
+        if backend == "auto" and not any("fault" in each for each in rows.values()):
+            row |= compared(row, rows["reference"])
+        yield {"backend": backend} | row
+
+
+def compared(row: Row, reference: Row) -> Row:
+    """A speed-up counts only if the step is the same."""
+    for name, tolerance in (("loss", 0.02), ("gradient_norm", 0.2)):
+        if not abs(row[name] / reference[name] - 1) <= tolerance:
+            return {"fault": f"{name} is {row[name]}, and the reference's {reference[name]}"}
+    modes = [key for key in row if key.endswith("_ms")]
+    return {"speed_up": {key[:-3]: round(reference[key][1] / row[key][1], 2) for key in modes}}
+
+
+def time_compiled(name: str, dtype: torch.dtype) -> Iterator[Row]:
+    step = Step(name, dtype)
+    torch.compiler.reset()
+    step.call = torch.compile(step.model, backend="inductor" if GPU else "eager")
+    with sf.use_backend("reference"):
+        yield {"backend": "reference, compiled"} | attempt(partial(whole_step, step))
+
+
+def main() -> int:
+    stages = {"ops": time_ops, "workloads": time_workload, "compiled": time_compiled}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=stages)
+    parser.add_argument("name", choices=[*INPUTS, "wide"])
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    if not GPU and args.name != "tiny":
+        parser.error("torch sees no GPU")
+    torch.backends.cudnn.benchmark = True
+    device = torch.cuda.get_device_name() if GPU else "cpu"
+    context = dict(stage=args.stage, unit=args.name, device=device, torch=torch.__version__)
+
+    faults = 0
+    for dtype in DTYPES:
+        for row in stages[args.stage](args.name, dtype):
+            line = json.dumps(context | {"dtype": str(dtype).removeprefix("torch.")} | row)
+            with args.out.open("a") as file:
+                file.write(line + "\n")
+            print(line)
+            faults += "fault" in row
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+import pytest
+import torch
+
+from sanain_fast.cli import main
+from sanain_fast.ops import extension
+from sanain_fast.ops.backends import Backend
+from sanain_fast.ops.gpu import support
+from sanain_fast.ops.warp_copies import OP
+
+OPS = ("warp_copies", "warp_conv", "steerable_conv", "field_norm_act", "copy_moments")
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(support, "why_not", lambda device, dtype: "there is no GPU")
+
+
+def doctor(capsys):
+    status = main(["doctor"])
+    return status, [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_it_names_each_backend_and_why_the_others_do_not_run(no_gpu, capsys):
+    status, lines = doctor(capsys)
+    assert status == 0
+    assert {f"torch {torch.__version__}", f"native kernels {extension.describe()}"} <= set(lines)
+    for op in OPS:
+        assert f"{op} * native matches the reference" in lines
+    assert "steerable_conv triton (dense) cannot run: there is no GPU" in lines
+
+
+def test_it_checks_the_triton_kernels_where_they_run(capsys):
+    status, lines = doctor(capsys)
+    assert status == 0
+    matched = {line.split()[0] for line in lines if "triton" in line and "matches" in line}
+    assert matched == set(OPS)
+
+
+def scaled(x, scale):
+    return 1.01 * OP.reference(x, scale)
+
+
+def detached(x, scale):
+    return OP.reference(x, scale.detach())
+
+
+def broken(x, scale):
+    raise RuntimeError("no kernel image")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "verdict"),
+    [
+        (scaled, "MISMATCH: result 0 is off by 1.0e-02 of its size"),
+        (detached, "MISMATCH: gradient 1 is off by 1.0e+00 of its size"),
+        (broken, "FAILED: RuntimeError: no kernel image"),
+    ],
+)
+def test_a_wrong_kernel_fails_it(no_gpu, monkeypatch, capsys, kernel, verdict):
+    wrong = Backend("native", kernel, variant="new")
+    monkeypatch.setattr(OP, "backends", [wrong, *OP.backends])
+    status, lines = doctor(capsys)
+    assert (status, lines[-1]) == (1, "Checks that failed: 1")
+    assert f"warp_copies * native (new) {verdict}" in lines
+    assert "copy_moments * native matches the reference" in lines
+
+
+def test_a_forced_backend_that_cannot_run_fails_it(no_gpu, monkeypatch, capsys):
+    monkeypatch.setenv("SANAIN_BACKEND", "triton")
+    status, lines = doctor(capsys)
+    assert status == 1
+    assert sum("was forced, but cannot run" in line for line in lines) == len(OPS)
