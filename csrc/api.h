@@ -32,6 +32,15 @@ struct HarmonicForm {
   std::vector<double> synthesise;  // [target_size, product]
 };
 
+enum class Activation { none, relu, elu };
+enum class Pool { none, avg, max };
+
+// Stands in for a stored array: its elements are read as activation((x - mean) · scale + shift).
+struct Prologue {
+  const void* affine;  // [fields][mean, scale, shift], or null to read the array as it is
+  Activation activation;
+};
+
 // One pass of a convolution. Backward, it is given the adjoint form and the output's gradient.
 struct ConvPass {
   const HarmonicForm* form;
@@ -47,10 +56,8 @@ struct ConvPass {
   void* output;         // or null
   const void* partner;  // shaped like the output, or null
   void* weight_grad;    // with `partner`: the gradient of Σ output · partner
+  Prologue input_prologue, partner_prologue;
 };
-
-enum class Activation { none, relu, elu };
-enum class Pool { none, avg, max };
 
 struct FieldNorm {
   Index batch, fields, field_size;
@@ -87,7 +94,7 @@ struct CopyMoments {
 
 struct Kernels {
   void (*conv)(const ConvPass&, int threads);
-  void (*field_norm_act)(const FieldNorm&, void* y, int threads);
+  void (*field_norm_act)(const FieldNorm&, void* y, int threads);  // only statistics without y
   void (*field_norm_act_backward)(const FieldNorm&, const FieldNormGrads&, int threads);
   void (*warp)(const Warp&, void* copies, int threads);
   void (*warp_backward)(const Warp&, const void* grad, void* x_grad, void* scale_grad, int threads);

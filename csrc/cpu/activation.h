@@ -40,6 +40,21 @@ SANAIN_INLINE Vec activate_grad(Vec x, Vec grad) {
   return grad;
 }
 
+// Calls body(read), where read(v) applies one field's prologue to a vector.
+template <typename Body>
+SANAIN_INLINE void with_prologue(const Prologue& prologue, Index field, Body body) {
+  if (!prologue.affine) return body([](Vec v) { return v; });
+  const real* affine = static_cast<const real*>(prologue.affine) + 3 * field;
+  const auto inner = [mean = affine[0], scale = affine[1], shift = affine[2]](Vec v) {
+    return (v - mean) * scale + shift;
+  };
+  switch (prologue.activation) {
+    case Activation::none: return body(inner);
+    case Activation::relu: return body([=](Vec v) { return activate<Activation::relu>(inner(v)); });
+    case Activation::elu: return body([=](Vec v) { return activate<Activation::elu>(inner(v)); });
+  }
+}
+
 // A field's channels at one vector of pixels. Size 0 stands for any size, known at run time.
 template <int Size>
 using FieldVec = Vec[Size ? Size : 32];

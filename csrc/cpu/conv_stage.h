@@ -6,6 +6,7 @@
 // lanes that fall between rows are computed and dropped. Neighbouring rows share their padding.
 #pragma once
 
+#include "activation.h"
 #include "matmul.h"
 #include "parallel.h"
 
@@ -77,7 +78,7 @@ class Stage {
             const Index source = source_of(0, phase, piece.first[1] + z);
             real* to = stage + f * field_size_ * channel_ + n * image_ + z * slice_;
             fill_slice(to + phase_at(phase, 0, 0), source < 0 ? nullptr : field + source * area,
-                       piece, stage + staged_size());
+                       piece, f, stage + staged_size());
           }
       }
   }
@@ -191,7 +192,7 @@ class Stage {
   }
 
   // Stages one slice of one field. `slice` is null outside the input.
-  void fill_slice(real* to, const real* slice, const Piece& piece, real* spare) const {
+  void fill_slice(real* to, const real* slice, const Piece& piece, Index f, real* spare) const {
     const Index width = pass_.size_in[2], rows = piece.count[2] + axes_[1].reach;
     Index low = pass_.size_in[1], high = 0, step = volume(pass_.size_in);
     for (size_t phase = 0; slice && phase < axes_[1].phases.size(); ++phase)
@@ -199,8 +200,8 @@ class Stage {
         if (const Index source = source_of(1, phase, piece.first[2] + y); source >= 0)
           low = std::min(low, source), high = std::max(high, source + 1);
     const real* band = low < high ? slice + low * width : nullptr;
-    if (band && !analyse_.identity()) {
-      transform(spare, band, step, (high - low) * width);
+    if (band && (pass_.input_prologue.affine || !analyse_.identity())) {
+      transform(spare, band, step, (high - low) * width, f);
       band = spare, step = band_;
     }
     for (size_t phase = 0; phase < axes_[1].phases.size(); ++phase)
@@ -212,18 +213,20 @@ class Stage {
       }
   }
 
-  // Takes `length` pixels of a field to irreps, as [channel][band_].
-  void transform(real* to, const real* from, Index step, Index length) const {
-    Index i = 0;
-    for (; i + kTile <= length; i += kTile) analyse_.apply(to + i, band_, from + i, step);
-    if (i == length) return;
-    real* tail = to + field_size_ * band_;  // a whole tile could reach past the input's end
-    for (int c = 0; c < field_size_; ++c)
-      for (int v = 0; v < kTile; v += kLanes) {
-        const int count = int(std::clamp<Index>(length - i - v, 0, kLanes));
-        store(tail + c * kTile + v, count ? load_first(from + c * step + i + v, count) : Vec{});
+  // Takes `length` pixels of field f through the prologue and to irreps, as [channel][band_].
+  void transform(real* to, const real* from, Index step, Index length, Index f) const {
+    const int size = field_size_;
+    real* const tile = to + size * band_;
+    with_prologue(pass_.input_prologue, f, [&](auto read) {
+      for (Index i = 0; i < length; i += kTile) {
+        for (int v = 0; v < kTile; v += kLanes) {
+          const int count = int(std::clamp<Index>(length - i - v, 0, kLanes));
+          for (int c = 0; c < size; ++c)
+            store(tile + c * kTile + v, read(load_first(from + c * step + i + v, count)));
+        }
+        analyse_.apply(to + i, band_, tile, kTile);
       }
-    analyse_.apply(to + i, band_, tail, kTile);
+    });
   }
 
   // Writes the same row of each of a field's channels: zeros if `from` is null.

@@ -57,6 +57,7 @@ class Fields {
   void forward(real* y) {
     for_groups([&](Index first, Index last) {
       if (call_.batch_stats) take_statistics(first, last);
+      if (!y) return;
       for_items(first, last, [&](int worker, Index f, Index b) { forward_item(y, worker, f, b); });
     });
   }

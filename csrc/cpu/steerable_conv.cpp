@@ -130,12 +130,14 @@ class Convolution {
     const Index sums_step = pass_.fields_out * kTile, step = direct ? sums_step : kTile;
     for (Index f = 0; f < pass_.fields_out; ++f) {
       real* to = direct ? m.sums + f * kTile : m.field;
-      for (int v = 0; v < kTileVectors; ++v) {
-        const Span span = spans[v];
-        const real* from = static_cast<const real*>(pass_.partner) + place(span, f * field_size_);
-        for (int c = 0; c < field_size_; ++c, from += plane_)
-          store(to + c * step + v * kLanes, span.expand(load_first(from, span.count)));
-      }
+      with_prologue(pass_.partner_prologue, f, [&](auto read) {
+        for (int v = 0; v < kTileVectors; ++v) {
+          const Span span = spans[v];
+          const real* from = static_cast<const real*>(pass_.partner) + place(span, f * field_size_);
+          for (int c = 0; c < field_size_; ++c, from += plane_)
+            store(to + c * step + v * kLanes, span.expand(read(load_first(from, span.count))));
+        }
+      });
       if (!direct) to_products_.apply(m.sums + f * kTile, sums_step, m.field, kTile);
     }
     for (Index column = 0; column < matrices_.columns(); column += kLanes)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sanain_fast.models.stacks import same_conv
 from sanain_fast.nn import Downsample, FieldBatchNorm, FieldType, InvariantPool
 from sanain_fast.nn.backbone import Backbone
+from sanain_fast.nn.chain import Chain, run_chain
 
 
 class WideBlock(nn.Module):
@@ -17,7 +18,7 @@ class WideBlock(nn.Module):
     def __init__(self, source: FieldType, target: FieldType, halve: bool) -> None:
         super().__init__()
         self.entry = FieldBatchNorm(source, activation="relu", pool="avg" if halve else None)
-        self.branch = nn.Sequential(
+        self.branch = Chain(
             same_conv(source, target, 3),
             FieldBatchNorm(target, activation="relu"),
             same_conv(target, target, 3),
@@ -25,8 +26,10 @@ class WideBlock(nn.Module):
         self.shortcut = same_conv(source, target, 1) if halve or source != target else None
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.shortcut is None:
+            return run_chain([self.entry, *self.branch], x) + x
         entered = self.entry(x)
-        return self.branch(entered) + (x if self.shortcut is None else self.shortcut(entered))
+        return self.branch(entered) + self.shortcut(entered)
 
 
 class Bottleneck(nn.Module):
@@ -35,7 +38,7 @@ class Bottleneck(nn.Module):
     def __init__(self, source: FieldType, target: FieldType, halve: bool) -> None:
         super().__init__()
         narrow = FieldType(target.group, target.count // 4)
-        self.branch = nn.Sequential(
+        self.branch = Chain(
             same_conv(source, narrow, 1),
             FieldBatchNorm(narrow, activation="relu", pool="avg" if halve else None),
             same_conv(narrow, narrow, 3),

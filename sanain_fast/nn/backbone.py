@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from sanain_fast import ops
+from sanain_fast.nn.chain import Chain
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.nn.fieldwise import Downsample
 
@@ -25,7 +26,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.halve = Downsample(stem.in_type) if halve else None
         self.stem = stem
-        self.body = nn.Sequential(*body)
+        self.body = Chain(*body)
         self.classifier = nn.Linear(features, num_classes)
 
     def forward(self, x: Tensor, _scale: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Layers that treat each field alone: norm, nonlinearity and downsampling."""
 
-import torch
+from typing import Any
+
 from torch import Tensor, nn
 
 from sanain_fast import ops
@@ -95,20 +96,23 @@ class FieldBatchNorm(_Fieldwise):
         self.norm = nn.BatchNorm1d(in_type.count, eps, momentum, affine, track_running_stats)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        norm = self.norm
-        given = (None, None) if norm.training else (norm.running_mean, norm.running_var)
-        y, statistics = self._run(x, norm.weight, norm.bias, *given, residual, eps=norm.eps)
-        if norm.training and norm.track_running_stats:
-            self._track(statistics, x.numel() // self.in_type.count)
+        y, statistics = self._run(x, *self._state(), residual, eps=self.norm.eps)
+        self._track(statistics, x)
         return y
 
-    @torch.no_grad()
-    def _track(self, statistics: Tensor, values: int) -> None:
+    def _state(self) -> tuple[Tensor | None, ...]:
+        """Return the weight and bias, and the mean and variance unless they are the batch's."""
         norm = self.norm
-        assert norm.running_mean is not None and norm.running_var is not None
-        assert norm.num_batches_tracked is not None
+        given = (None, None) if norm.training else (norm.running_mean, norm.running_var)
+        return norm.weight, norm.bias, *given
+
+    def _track(self, statistics: Tensor, x: Tensor) -> None:
+        norm: Any = self.norm
+        if not (norm.training and norm.track_running_stats):
+            return
         norm.num_batches_tracked.add_(1)
-        mean, variance = statistics.to(norm.running_mean.dtype)
+        mean, variance = statistics.detach().to(norm.running_mean.dtype)
+        values = x.numel() // self.in_type.count
         rate = 1 / norm.num_batches_tracked.to(mean) if norm.momentum is None else norm.momentum
         norm.running_mean.lerp_(mean, rate)
         norm.running_var.lerp_(variance * (values / max(values - 1, 1)), rate)

@@ -113,7 +113,7 @@ class Op:
         ) -> list[Tensor]:
             return [empty_like(arg) for arg, need in zip(args, needs, strict=False) if need]
 
-        stem = f"_{self.name}_{label}"
+        stem = f"_{self.name.lstrip('_')}_{label}"
         extra = "Tensor[] grads, Tensor[] constants, bool[] needs"
         pair = (
             _opaque(stem, self.parameters, run_forward, fake_forward),

@@ -3,6 +3,7 @@
 from sanain_fast.ops.native import (  # noqa: F401 (each adds its kernel to its op)
     copy_moments,
     field_norm_act,
+    norm_conv,
     steerable_conv,
     warp_conv,
     warp_copies,

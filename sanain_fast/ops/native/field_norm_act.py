@@ -14,7 +14,7 @@ from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS, fourier_mat
 from sanain_fast.steerable.fields import representation
 
 
-def _call(args: Sequence[Any], statistics: Tensor, y: Tensor, grads: Gradients) -> None:
+def _call(args: Sequence[Any], statistics: Tensor, y: Tensor | None, grads: Gradients) -> None:
     x, weight, bias, mean, variance, residual, field, _, eps, activation, samples, pool = args
     fields = representation(field)
     sampled = not fields.permutes and activation != "none"
@@ -38,25 +38,39 @@ def _call(args: Sequence[Any], statistics: Tensor, y: Tensor, grads: Gradients) 
     )
 
 
-def forward(*args: Any) -> tuple[Tensor, Tensor]:
-    x, _, _, mean, _, _, field, normalize, *_, pool = args
-    sizes = x.shape[2:] if pool == "none" else [max(size // 2, 1) for size in x.shape[2:]]
-    y = empty(x, *x.shape[:2], *sizes)
+def run_forward(args: Sequence[Any], y: Tensor | None) -> Tensor:
+    """Fill `y`, if one is given, and return the batch's statistics."""
+    x, _, _, mean, _, _, field, normalize, *_ = args
     count = x.shape[1] // representation(field).size
     statistics = empty(x, 2, count) if normalize and mean is None else empty(x, 0)
     _call(args, statistics, y, [None] * 4)
+    return statistics
+
+
+def run_backward(
+    args: Sequence[Any], statistics: Tensor, y_grad: Tensor, x_grad: Tensor, residual: bool
+) -> Gradients:
+    """Return the gradients of the op's tensors. `x_grad` may be `y_grad` itself."""
+    x, field = args[0], args[6]
+    count = x.shape[1] // representation(field).size
+    residual_grad = empty(x, *x.shape) if residual else None
+    weight_grad, bias_grad = empty(x, count).zero_(), empty(x, count).zero_()
+    _call(args, statistics, y_grad, (x_grad, weight_grad, bias_grad, residual_grad))
+    return x_grad, weight_grad, bias_grad, None, None, residual_grad
+
+
+def forward(*args: Any) -> tuple[Tensor, Tensor]:
+    x, *_, pool = args
+    sizes = x.shape[2:] if pool == "none" else [max(size // 2, 1) for size in x.shape[2:]]
+    y = empty(x, *x.shape[:2], *sizes)
+    statistics = run_forward(args, y)
     return y.to(x.dtype), statistics
 
 
 def backward(
     grads: list[Tensor], constants: list[Tensor], needs: list[bool], *args: Any
 ) -> Gradients:
-    x, field = args[0], args[6]
-    count = x.shape[1] // representation(field).size
-    x_grad, residual_grad = empty(x, *x.shape), empty(x, *x.shape) if needs[5] else None
-    weight_grad, bias_grad = empty(x, count).zero_(), empty(x, count).zero_()
-    _call(args, constants[0], grads[0], (x_grad, weight_grad, bias_grad, residual_grad))
-    return x_grad, weight_grad, bias_grad, None, None, residual_grad
+    return run_backward(args, constants[0], grads[0], empty(args[0], *args[0].shape), needs[5])
 
 
 OP.add(extension.backend(OP.kernel("native", forward, backward)))

@@ -15,6 +15,9 @@ from sanain_fast.reference.steerable_conv import expand_bias, invariant_directio
 from sanain_fast.steerable.basis import Basis, filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 
+# How x is read: [fields, (mean, scale, shift)], then the number of an activation.
+Prologue = tuple[Tensor | None, int]
+
 
 @cache
 def _native_form(basis: Basis) -> Any:
@@ -42,6 +45,7 @@ def _run_pass(
     stride: Sequence[int],
     padding: Sequence[int],
     transposed: bool,
+    prologue: Prologue,
     *tensors: Tensor | None,
 ) -> None:
     """Run the layer or its transpose on: input, weight, bias, output, partner, weight gradient."""
@@ -58,6 +62,7 @@ def _run_pass(
         steps if transposed else ones,
         basis.dilation,
         *tensors,
+        *prologue,
         torch.get_num_threads(),
     )
 
@@ -72,6 +77,7 @@ def forward(
     stride: Sequence[int],
     padding: Sequence[int],
     dilation: int,
+    prologue: Prologue = (None, 0),
 ) -> Tensor:
     basis = filter_basis(source, target, kernel_size, dilation)
     sizes = [
@@ -80,7 +86,7 @@ def forward(
     ]
     y = empty(x, len(x), len(weight) * basis.target.size, *sizes)
     offset = None if bias is None else expand_bias(bias, target)
-    _run_pass(basis, stride, padding, False, x, weight, offset, y, None, None)
+    _run_pass(basis, stride, padding, False, prologue, x, weight, offset, y, None, None)
     return y.to(x.dtype)
 
 
@@ -97,6 +103,7 @@ def backward(
     stride: Sequence[int],
     padding: Sequence[int],
     dilation: int,
+    prologue: Prologue = (None, 0),
 ) -> Gradients:
     basis = filter_basis(source, target, kernel_size, dilation)
     grad = working(grads[0])
@@ -108,9 +115,9 @@ def backward(
     together = needs[0] and needs[1] and max(stride) == 1
     if needs[0]:
         partner = (x, weight_grad) if together else (None, None)
-        _run_pass(basis, stride, padding, True, grad, weight, None, x_grad, *partner)
+        _run_pass(basis, stride, padding, True, prologue, grad, weight, None, x_grad, *partner)
     if needs[1] and not together:
-        _run_pass(basis, stride, padding, False, x, weight, None, None, grad, weight_grad)
+        _run_pass(basis, stride, padding, False, prologue, x, weight, None, None, grad, weight_grad)
 
     bias_grad = None
     if needs[2]:
