@@ -111,8 +111,7 @@ class RowMaker {
                      const int* homes) {
     constexpr int kTaps = N == 2 ? K * K : K * K * K;
     constexpr int kAtOnce = kTaps * kTileVectors < kRegisters ? kTileVectors : 1;
-    Index offsets[kTaps];
-    std::copy_n(self.taps_.begin(), kTaps, offsets);
+    const Index* const offsets = self.taps_.data();
     int counts[1 << N];
     std::copy_n(self.counts_, 1 << N, counts);
     const bool centre = self.centre_;
@@ -124,7 +123,8 @@ class RowMaker {
         Vec taps[kAtOnce][kTaps];
         SANAIN_UNROLL for (int v = 0; v < kAtOnce; ++v) {
           const real* from = staged + spans[first + v].staged;
-          SANAIN_UNROLL for (int t = 0; t < kTaps; ++t) taps[v][t] = load(from + offsets[t]);
+          asm("" : "+r"(from));  // or GCC keeps one pointer for each tap, on the stack
+          SANAIN_UNROLL for (int t = 0; t < kTaps; ++t) taps[v][t] = load_once(from + offsets[t]);
           fold<K, 1>(taps[v]);
           fold<K, K>(taps[v]);
           if constexpr (N == 3) fold<K, K * K>(taps[v]);

@@ -57,6 +57,15 @@ SANAIN_INLINE void store(real* to, V v) {
   *reinterpret_cast<typename Unaligned<V>::type*>(to) = v;
 }
 
+// Loads into a register. Left alone, GCC repeats a load for each use, which is slow if unaligned.
+SANAIN_INLINE Vec load_once(const real* from) {
+  Vec v = load(from);
+#ifdef __AVX2__
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 SANAIN_INLINE Vec splat(real value) { return value - Vec{}; }
 
 template <int... I>
