@@ -33,7 +33,7 @@ def launch(function: Any, programs: int, *args: Any, **options: Any) -> None:
     """Run a kernel on the grid's first axis, the only one that may exceed 65,535.
 
     One stage keeps gathers out of shared memory. Triton's default for fused multiply-adds depends
-    on its version.
+    on its version. Without `maxnreg`, the assembler may spill a few registers to fit more programs.
     """
     function[(programs,)](*args, **options, num_stages=1, enable_fp_fusion=True)
 

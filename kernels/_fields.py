@@ -7,9 +7,10 @@ its samples, and the transpose of the map back.
 """
 
 import triton.language as tl
-from sanain_fast.kernels._common import inline
 
-SAMPLE_BLOCK = tl.constexpr(32)
+from ._common import inline
+
+SAMPLE_BLOCK = tl.constexpr(16)
 
 
 @inline

@@ -5,7 +5,8 @@ rate = (1 - σ)/σ. Tuples hold (z, y, x); an image has z = 0.
 """
 
 import triton.language as tl
-from sanain_fast.kernels._common import inline
+
+from ._common import inline
 
 
 @inline

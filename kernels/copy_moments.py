@@ -5,9 +5,12 @@ outputs is [copies, batch, classes, pixels] with any strides, and its gradient i
 sample, CLASSES classes at a time.
 """
 
+from typing import Any
+
 import triton.language as tl
-from sanain_fast.kernels._common import empty_wide, inline, kernel, launch, wide
 from torch import Tensor
+
+from ._common import empty_wide, inline, kernel, launch, wide
 
 _TILE = 1024
 
@@ -121,24 +124,21 @@ def copy_moments_backward(
 # fmt: on
 
 
-def _geometry(outputs: Tensor) -> tuple[object, ...]:
-    copies, _, classes, pixels = outputs.shape
+def _launch(function: Any, outputs: Tensor, *tensors: Tensor | None) -> None:
+    copies, batch, classes, pixels = outputs.shape
     block = 32 if classes <= 64 else 128
-    return copies, classes, pixels, *outputs.stride(), block, _TILE // block, wide(outputs)
+    geometry = (copies, classes, pixels, *outputs.stride(), block, _TILE // block, wide(outputs))
+    launch(function, batch, outputs, *tensors, *geometry, maxnreg=255)
 
 
 def forward(outputs: Tensor, target: Tensor | None) -> tuple[Tensor, ...]:
     _, batch, classes, _ = outputs.shape
     mean, variance = empty_wide(outputs, batch, classes), empty_wide(outputs, batch, classes)
     entropies = empty_wide(outputs, 0 if target is None else batch)
-    launch(
-        copy_moments_forward, batch, outputs, target, mean, variance, entropies, *_geometry(outputs)
-    )
+    _launch(copy_moments_forward, outputs, target, mean, variance, entropies)
     return mean, variance, entropies
 
 
 def backward(seeds: list[Tensor], outputs: Tensor, target: Tensor | None, grad: Tensor) -> None:
     """Fill `grad`, given the contiguous gradients of the three results."""
-    launch(
-        copy_moments_backward, outputs.shape[1], outputs, target, *seeds, grad, *_geometry(outputs)
-    )
+    _launch(copy_moments_backward, outputs, target, *seeds, grad)

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
-from sanain_fast.kernels._common import (
+from torch import Tensor
+
+from ._common import (
     ceil_div,
     empty_wide,
     inline,
@@ -26,7 +28,7 @@ from sanain_fast.kernels._common import (
     unravel,
     wide,
 )
-from sanain_fast.kernels._fields import (
+from ._fields import (
     SAMPLE_BLOCK,
     activate,
     activation_gradient,
@@ -36,11 +38,10 @@ from sanain_fast.kernels._fields import (
     my_channels,
     per_field,
 )
-from sanain_fast.kernels.field_norm_act_statistics import (
+from .field_norm_act_statistics import (
     field_norm_act_moments,
     field_norm_act_statistics,
 )
-from torch import Tensor
 
 FOURIER_LANES = 32
 FOURIER_SAMPLES = SAMPLE_BLOCK.value
@@ -51,11 +52,9 @@ _PARAMETERS = ("weight", "bias", "mean", "variance")
 @inline
 def _pooling(sizes: tl.tuple) -> tl.tuple:
     """Return the result's sizes and the windows: 2 on an even size, 3 on an odd one, 1 on 1."""
-    halves, windows = (), ()
-    for axis in tl.static_range(3):
-        halves += (tl.maximum(sizes[axis] // 2, 1),)
-        windows += (tl.minimum(2 + sizes[axis] % 2, sizes[axis]),)
-    return halves, windows
+    z, y, x = sizes
+    halves = (tl.maximum(z // 2, 1), tl.maximum(y // 2, 1), tl.maximum(x // 2, 1))
+    return halves, (z + 2 - 2 * halves[0], y + 2 - 2 * halves[1], x + 2 - 2 * halves[2])
 
 
 @inline

@@ -6,8 +6,9 @@ to [2, channels, runs]. In `field_norm_act_statistics` a program merges those of
 """
 
 import triton.language as tl
-from sanain_fast.kernels._common import inline, kernel
-from sanain_fast.kernels._fields import locate, my_channels
+
+from ._common import inline, kernel
+from ._fields import locate, my_channels
 
 
 # fmt: off

@@ -18,7 +18,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import triton.language as tl
-from sanain_fast.kernels._common import (
+from torch import Tensor
+
+from ._common import (
     ceil_div,
     empty_wide,
     inline,
@@ -28,8 +30,7 @@ from sanain_fast.kernels._common import (
     unravel,
     wide,
 )
-from sanain_fast.kernels._stretch import interpolate, load_scales, store_scale_gradient
-from torch import Tensor
+from ._stretch import interpolate, load_scales, store_scale_gradient
 
 _TERMS = 16
 _PROGRAMS = 1024  # about how many share the sum for the filter's gradient
@@ -246,7 +247,7 @@ class Convolution(NamedTuple):
     def _tiles(self, pixels: int) -> int:
         return ceil_div(math.prod(self.out_sizes), pixels)
 
-    def _launch(self, function: Any, programs: int, *args: Any, **blocks: Any) -> None:
+    def _launch(self, function: Any, programs: int, *args: Any, **options: Any) -> None:
         x, outputs = self.x, len(self.dense)
         pack = math.gcd(outputs, 8)  # tells the compiler how far rows of the result are aligned
         counts = (len(self.scale), len(x), x.shape[1], outputs // pack, self._terms)
@@ -254,7 +255,7 @@ class Convolution(NamedTuple):
         window = (*three_axes(self.stride), *three_axes(self.padding, 0), self.dense.shape[-1])
         constants = (x.ndim - 2, pack, _TERMS, wide(x), self.precision)
         launch(
-            function, programs, *args, *counts, *axes, *window, self.dilation, *constants, **blocks
+            function, programs, *args, *counts, *axes, *window, self.dilation, *constants, **options
         )
 
     def forward(self, bias: Tensor | None, y: Tensor, moments: bool) -> None:
@@ -277,7 +278,7 @@ class Convolution(NamedTuple):
             shares = self._tiles(pixels) * blocks
             of_scale = empty_wide(x, len(self.scale), len(x), shares, x.ndim - 2)
         args = (len(of_dense) * blocks, grad, x, self.scale, self.dense, of_dense, of_scale, run)
-        self._launch(warp_conv_parameters, *args, PIXELS=pixels, CHANNELS=channels)
+        self._launch(warp_conv_parameters, *args, PIXELS=pixels, CHANNELS=channels, maxnreg=255)
         return of_dense.sum(0), None if of_scale is None else of_scale.sum(2)
 
     def copies_gradient(self, grad: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ one channel: of one copy, or for the gradient to x, of one sample, summed over i
 """
 
 import triton.language as tl
-from sanain_fast.kernels._common import (
+from torch import Tensor
+
+from ._common import (
     ceil_div,
     empty_wide,
     inline,
@@ -16,14 +18,13 @@ from sanain_fast.kernels._common import (
     unravel,
     wide,
 )
-from sanain_fast.kernels._stretch import (
+from ._stretch import (
     from_centre,
     interpolate,
     load_scales,
     store_scale_gradient,
     taps,
 )
-from torch import Tensor
 
 _PIXELS = 256
 
@@ -151,5 +152,6 @@ def scale_gradient(grad: Tensor, x: Tensor, scale: Tensor) -> Tensor:
 
 def input_gradient(grad: Tensor, x: Tensor, scale: Tensor) -> Tensor:
     grad_x = x.new_empty(x.shape)
-    launch(warp_copies_gather, len(x) * _tiles(x), grad, scale, grad_x, len(scale), *_geometry(x))
+    args = (grad, scale, grad_x, len(scale), *_geometry(x))
+    launch(warp_copies_gather, len(x) * _tiles(x), *args, maxnreg=96)
     return grad_x

@@ -1,0 +1,96 @@
+"""When the Triton backends run, and what happens when they cannot."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+
+import sanain_fast as sf
+from sanain_fast import ops
+from sanain_fast.ops import backends
+from sanain_fast.ops.gpu import support
+from tests.harness import device_for, running_on
+
+
+def test_the_package_runs_without_loading_triton():
+    code = (
+        "import sys, torch; from sanain_fast import ops;"
+        "ops.warp_copies(torch.ones(1, 1, 2, 2), torch.ones(1, 1, 2));"
+        "assert not any(name.startswith(('triton', 'sanain_fast.kernels')) for name in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_cpu_tensors_never_go_to_triton_unasked():
+    with backends.record() as calls:
+        ops.copy_moments(torch.ones(2, 1, 3), None)
+    assert calls and ("copy_moments", "triton") not in calls
+
+
+@pytest.fixture
+def fresh_verdicts():
+    cached = (support.why_not, support.interpreting, support._broken_install)
+    for function in cached:
+        function.cache_clear()
+    yield
+    for function in cached:
+        function.cache_clear()
+
+
+def test_a_broken_install_warns_once_and_only_for_cuda(monkeypatch, fresh_verdicts):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert "needs CUDA tensors" in support.why_not(torch.device("cpu"), torch.float32)
+        assert not caught
+        for dtype in (torch.float32, torch.float16):
+            assert "does not work here" in support.why_not(torch.device("cuda", 0), dtype)
+    assert len(caught) == 1
+
+
+def test_an_old_gpu_is_turned_down(monkeypatch, fresh_verdicts):
+    monkeypatch.setattr(support, "interpreting", lambda: False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    assert "capability 8.0" in support.why_not(torch.device("cuda", 0), torch.float32)
+
+
+def test_forcing_triton_where_it_cannot_run_says_why():
+    outputs = torch.ones(2, 1, 3, dtype=torch.bfloat16)
+    with sf.use_backend("triton"), pytest.raises(RuntimeError, match=r"no bfloat16|needs CUDA"):
+        ops.copy_moments(outputs, None)
+
+
+def test_more_pixels_than_the_kernels_count_are_refused():
+    x = torch.ones(1, device=device_for("triton")).expand(2, 1, 2**15, 2**15)
+    with sf.use_backend("triton"), pytest.raises(RuntimeError, match="at most 1073741824 pixels"):
+        ops.field_norm_act(x, field="C4.trivial", activation="relu")
+
+
+def test_products_follow_the_tf32_flag():
+    for allowed, precision in ((True, "tf32"), (False, "tf32x3")):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
+            assert support.dot_precision(torch.float32) == precision
+
+
+def test_an_empty_batch_gives_empty_results_and_zero_gradients():
+    with torch.device(device_for("triton")):
+        x, scale = torch.ones(0, 1, 4, 4, requires_grad=True), torch.ones(2, 0, 2)
+        conv = sf.nn.SteerableConv(sf.nn.FieldType("C4", 1, "trivial"), sf.nn.FieldType("C4", 2), 3)
+        norm = sf.nn.FieldBatchNorm(conv.out_type, activation="relu", pool="max").eval()
+    with running_on("triton"):
+        mean = ops.copy_moments(norm(conv(x, scale.requires_grad_())).unflatten(0, (2, 0)), None)[0]
+        (mean.sum() + ops.warp_copies(x, scale).sum()).backward()
+    assert mean.shape == (0, 8)
+    assert all((one.grad == 0).all() for one in (*conv.parameters(), *norm.parameters()))
+
+
+@pytest.mark.gpu
+def test_offsets_pass_two_to_the_31():
+    x = torch.zeros(33, 256, 256, 1024, dtype=torch.float16, device="cuda").movedim(-1, 1)
+    x[-1, :, -2:, -2:] = 1
+    with running_on("triton"):
+        y, _ = ops.field_norm_act(x, field="C8.regular", activation="relu", pool="avg")
+    assert (y[-1, :, -1, -1] == 1).all() and y.sum().item() == 1024
