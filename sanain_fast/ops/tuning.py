@@ -129,7 +129,8 @@ def _key(op: str, args: Sequence[Any]) -> Hashable:
 
 def _can_try(args: Sequence[Any]) -> bool:
     """Whether the tensors hold values that can be read, with nothing recording what runs."""
-    if not all(is_plain(arg) for arg in args if isinstance(arg, Tensor)) or torch.jit.is_tracing():
+    plain = all(is_plain(arg) for arg in args if isinstance(arg, Tensor))
+    if not plain or torch._C._is_tracing():
         return False
     return args[0].numel() > 0 and not (
         args[0].is_cuda and torch.cuda.is_current_stream_capturing()

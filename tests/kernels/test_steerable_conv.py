@@ -1,11 +1,16 @@
 """The harmonic and the dense GPU convolution against the float64 reference."""
 
+import random
 
 import pytest
 import torch
 
+import sanain_fast as sf
 from sanain_fast import ops
+from sanain_fast.ops import backends
 from sanain_fast.ops.gpu import steerable_conv as gpu
+from sanain_fast.ops.gpu import steerable_conv_harmonic as harmonic
+from sanain_fast.ops.gpu import support
 from sanain_fast.ops.steerable_conv import OP
 from sanain_fast.steerable.basis import filter_basis
 from tests import harness
@@ -35,10 +40,11 @@ def check(args):
     harness.assert_matches_reference("triton", ops.steerable_conv, *args)
 
 
+SMALL = ("C4.regular", "C4.regular", 1, (1, 2), (1, 3, 3))
 CASES = {
-    "C8 3x3": (C8, C8, 3, (5, 3), (2, 5, 7), 1, 1),
+    "C8 3x3": (C8, C8, 3, (5, 3), (2, 3, 4), 1, 1),
     "C8 5x5": (C8, C8, 5, (2, 3), (1, 6, 5), 1, 2),
-    "C8 1x1, several tiles": (C8, C8, 1, (19, 35), (1, 5, 7)),
+    "C8 1x1, wide": (C8, C8, 1, (11, 19), (1, 3, 7)),
     "C8 1x1, strided and padded": (C8, C8, 1, (2, 3), (1, 5, 6), 2, [1, 0]),
     "stem": ("C8.trivial", C8, 7, (3, 2), (1, 7, 6), 2, 3),
     "SO2 5x5": (SO2, SO2, 5, (3, 2), (1, 5, 6), 1, 2),
@@ -48,7 +54,7 @@ CASES = {
     "C3 even kernel": ("C3.regular", "C3.regular", 4, (1, 2), (1, 8, 6), 3, [0, 5]),
     "C16": ("C16.regular", "C16.regular", 3, (1, 1), (1, 3, 4), 1, 1),
     "scalars": ("C4.trivial", "C4.trivial", 1, (21, 2), (1, 1, 1)),
-    "O 3x3x3": (CUBE, CUBE, 3, (2, 1), (1, 2, 3, 4), 1, 1),
+    "O 3x3x3": (CUBE, CUBE, 3, (2, 1), (1, 2, 2, 3), 1, 1),
     "O 1x1x1": (CUBE, CUBE, 1, (5, 2), (1, 2, 3, 2)),
     "O stem": ("O.trivial", CUBE, 3, (1, 2), (1, 3, 3, 4), [2, 1, 2], [1, 0, 1]),
     "O to scalars": (CUBE, "O.trivial", 3, (1, 3), (2, 2, 2, 3), 1, 1),
@@ -56,8 +62,109 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_matches_the_reference(route, name):
+def test_the_harmonic_route_matches_the_reference(name):
     check(case(*CASES[name]))
+
+
+@pytest.mark.parametrize("name", ["C8 3x3", "C8 1x1, wide", "stem", "D4 dilated", "O stem"])
+def test_the_dense_route_matches_the_reference(monkeypatch, name):
+    monkeypatch.setattr(OP, "backends", [gpu.DENSE, OP.backends[-1]])
+    check(case(*CASES[name]))
+
+
+def test_forcing_triton_gives_the_harmonic_route_where_it_can_run(monkeypatch):
+    args = tuple(harness._moved(case(*SMALL), harness.device_for("triton")))
+    with sf.use_backend("triton"):
+        assert backends.choose(OP.name, OP.backends, args) is gpu.HARMONIC
+        monkeypatch.setattr(support, "MAX_PIXELS", 8)
+        assert backends.choose(OP.name, OP.backends, args) is gpu.DENSE
+
+
+def test_only_wide_layers_are_worth_a_trial():
+    narrow, wide = (case(C8, C8, 3, (n, n), (1, 3, 3)) for n in (4, 64))
+    assert harmonic.promising(*wide) and not harmonic.promising(*narrow)
+    with harness.poisoned():
+        assert not harmonic.promising(*wide)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_geometry(seed):
+    draw = random.Random(seed)
+    source, target = (f"C4.{draw.choice(['trivial', 'regular'])}" for _ in range(2))
+    kernel, dilation = draw.choice([1, 3]), draw.randint(1, 2)
+    stride, padding = ([draw.randint(low, 3) for _ in range(2)] for low in (1, 0))
+    shape = (1, *(dilation * (kernel - 1) + draw.randint(1, 3) for _ in range(2)))
+    fields = draw.randint(1, 6), draw.randint(1, 3)
+    check(case(source, target, kernel, fields, shape, stride, padding, dilation))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
+)
+@pytest.mark.parametrize(
+    "layer",
+    [(C8, C8, 3, (6, 33), (1, 2, 3), 1, 1), (C8, C8, 1, (37, 33), (1, 3, 3))],
+    ids=["3x3", "1x1"],
+)
+def test_half_precision_in_two_teams(layer, dtype):
+    check(case(*layer, dtype=dtype))
+
+
+def test_half_precision_parameters(route):
+    check(case(*SMALL, dtype=torch.float16, kept=torch.float16))
+
+
+def test_the_weight_gradient_of_many_pixels_is_summed_from_parts():
+    args = case(C8, C8, 1, (1, 1), (3, 7, 13))
+    args[0].requires_grad_(False)
+    check(args)
+
+
+def test_strided_tensors_and_no_bias(route):
+    x, weight, _, *options = case(C8, C8, 1, (4, 2), (1, 3, 3))
+    x, weight = x[:, 8:24].mT, weight.transpose(0, 1)[:2]
+    device = harness.device_for("triton")
+    with harness.running_on("triton"):
+        y = ops.steerable_conv(x.to(device), weight.to(device), None, *options)
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert harness.relative_error(y, OP.reference(x, weight, None, *options)) < 1e-5
+
+
+def test_gradcheck(route):
+    args = case("C4.regular", "C4.regular", 3, (1, 1), (1, 3, 3), 2, 1)
+    harness.assert_gradcheck("triton", ops.steerable_conv, *args)
+
+
+def test_opcheck(route):
+    harness.assert_opcheck("triton", OP.overload, *case(*SMALL))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        (C8, C8, 3, (36, 72), (5, 17, 16), 1, 1),
+        (C8, C8, 1, (96, 24), (3, 28, 28)),
+        (SO2, SO2, 5, (32, 48), (9, 10, 10), 1, 2),
+        (CUBE, CUBE, 3, (10, 10), (2, 8, 8, 8), 1, 1),
+        (CUBE, "O.trivial", 3, (10, 70), (2, 8, 8, 8), 1, 1),
+    ],
+    ids=str,
+)
+def test_layers_of_the_workloads_repeat_exactly_with_tf32_too(route, layer, dtype):
+    args = case(*layer, dtype=dtype)
+    check(args)
+    x, weight, bias, *options = harness._moved(args, "cuda")
+    runs = []
+    tf32 = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=True)
+    with tf32, sf.use_backend("triton"):
+        for _ in range(2):
+            y = ops.steerable_conv(x, weight, bias, *options)
+            runs.append([y, *torch.autograd.grad(y, (x, weight, bias), y.detach())])
+    assert all(map(torch.equal, *runs))
+    tolerance = max(harness.TOLERANCE[dtype][0], harness.TOLERANCE[torch.float16][0])
+    assert harness.relative_error(y, OP.reference(args[0].float(), *args[1:])) < tolerance
 
 
 def test_an_empty_batch(route):

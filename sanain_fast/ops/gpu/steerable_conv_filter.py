@@ -6,6 +6,9 @@ from torch import Tensor
 from sanain_fast.ops.gpu import support
 from sanain_fast.reference.steerable_conv import invariant_direction
 
+# Left to itself, ptxas spills a few registers to fit one more program on a multiprocessor.
+ALL_REGISTERS = {"maxnreg": 255}
+
 
 def _exact(table: Tensor) -> str:
     return "tf32x3" if table.dtype == torch.float32 else "ieee"
@@ -27,6 +30,7 @@ def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ie
         *(weight, table, expanded, fields_out, fields_in, padded_in, *weight.stride()[:2]),
         *(filters, outer, inner, pairs, slots, 16, _exact(table), precision),
         num_stages=2,
+        **ALL_REGISTERS,
     )
     return expanded
 
@@ -41,6 +45,7 @@ def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
         *(expanded, table, weight, fields_out, fields_in, padded_in),
         *(filters, outer, inner, 16, 64, 32, _exact(table)),
         num_stages=3,
+        **ALL_REGISTERS,
     )
     return weight
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.gpu.steerable_conv_filter import bias_gradient, contract, expand
+from sanain_fast.ops.gpu.steerable_conv_filter import ALL_REGISTERS, bias_gradient, contract, expand
 from sanain_fast.ops.gpu.steerable_conv_plan import DEPTH, Plan, plan_for, power_of_two
 from sanain_fast.ops.registry import Gradients
 from sanain_fast.reference._tensors import wide
@@ -19,7 +19,7 @@ from sanain_fast.steerable.basis import Basis, filter_basis
 from sanain_fast.steerable.group import Array
 
 _QUAD = 4
-_MAX_PIXELS = 2**31 - 2**16  # leaves room for the last tile to overhang
+_NARROW = 32  # the most output fields that one team of warps takes
 _PROGRAMS = 528  # how many share a weight gradient: fixed, so that its sums keep their order
 
 
@@ -56,24 +56,36 @@ class _Setup:
     plan: Plan
     tables: dict[str, Tensor]
     shared: dict[str, Any]  # the constants of both large kernels
-    forward: dict[str, int]  # the tile of each
-    backward: dict[str, int]
 
 
-def _tiles(plan: Plan, bits: int) -> tuple[dict[str, int], dict[str, int]]:
-    """Size the tiles so that each thread's sums, of rows and of products, stay in registers."""
-    warps = min(plan.lanes, 8)
-    sums = warps * 32 * {16: 128, 32: 64, 64: 32}[bits]
-    outputs = max(16, 64 // plan.products) if plan.products > 1 else 32
-    columns, fields = outputs * plan.products, max(_QUAD, DEPTH // plan.rows)
+def _bits(dtype: torch.dtype) -> int:
+    """How much room an operand takes. Exact float32 is split in two, and so counts double."""
+    return 64 if support.dot_precision(dtype) == "tf32x3" else 8 * dtype.itemsize
 
-    def fitting(most: int, fixed: int, each: int) -> int:
-        return next((n for n in (64, 32) if n <= most and fixed + n * each <= sums), 16)
 
-    pixels = fitting(64, 0, plan.lanes * (columns + fields * plan.rows))
-    forward = {"PIXELS": pixels, "FIELDS": fields, "OUTPUTS": outputs, "num_warps": warps}
-    many = max(fields, (32 if bits == 16 else 16) // plan.rows)
-    return forward, {**forward, "PIXELS": 16, "FIELDS": many}
+@cache
+def _tiles(plan: Plan, bits: int, wide_layer: bool) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the launch options of the convolution and of its weight gradient.
+
+    The tiles are as large as keeps the sums of products and of rows in registers, and the
+    operands within 99 KiB of shared memory.
+    """
+    teams = 2 if wide_layer and plan.lanes == 4 and bits == 16 else 1
+    warps = min(teams * plan.lanes, 8)
+    if plan.products > 2:
+        outputs = teams * (16 if bits == 16 else 8)
+    else:
+        outputs = teams * (16 if bits == 64 else 32)
+    shared = {"OUTPUTS": outputs, "TEAMS": teams, "num_warps": warps, **ALL_REGISTERS}
+
+    fields = max(_QUAD, DEPTH // plan.rows)
+    room = 32 * warps * 160 * 16 // bits if plan.products > 1 else 0
+    sums = plan.lanes * (outputs * plan.products + fields * plan.rows)
+    pixels = next((count for count in (64, 32) if count * sums <= room), 16)
+    stages = 2 if DEPTH * 2 < plan.reach <= DEPTH * 3 or bits > 16 else 3
+    forward = {"PIXELS": pixels, "FIELDS": fields, "num_stages": stages}
+    fields = max(fields, (32 * teams if bits == 16 else 16) // plan.rows)
+    return shared | forward, shared | {"PIXELS": 16, "FIELDS": fields, "num_stages": 3}
 
 
 def _bundled(matrix: Array, bundle: int) -> Array:
@@ -88,14 +100,15 @@ def _setup(
 ) -> _Setup:
     plan = plan_for(basis, direct)
     size_in, size_out = basis.source.size, basis.target.size
-    forward, backward = _tiles(plan, 64 if precision == "tf32x3" else 8 * dtype.itemsize)
-    bundle_in = min(forward["FIELDS"], max(1, DEPTH // power_of_two(size_in)))
+    bundle_in = min(_QUAD, max(1, DEPTH // power_of_two(size_in)))
     bundle_out = max(1, DEPTH // min(power_of_two(size_out), plan.lanes * plan.products))
 
     analysis = plan.analysis.reshape(size_in, -1)
     spare = max(8, power_of_two(analysis.shape[1])) - analysis.shape[1]
     filters = plan.filters.reshape(plan.steps * plan.reach, -1)
     synthesis = _bundled(plan.synthesis.reshape(-1, size_out).T, bundle_out)
+    synthesis = synthesis.reshape(len(synthesis), bundle_out, plan.lanes, -1).swapaxes(1, 2)
+    synthesis = synthesis.reshape(len(synthesis), -1)  # [channel, (lane, field, product)]
     operands = {
         "analysis": _bundled(np.pad(analysis, [(0, 0), (0, spare)]), 1),
         "filters": _bundled(filters, bundle_in) if direct else filters,
@@ -115,7 +128,8 @@ def _setup(
 
     language = support.kernels("steerable_conv").tl
     shared = dict(
-        DIRECT=direct,
+        REACH=0 if direct else plan.reach,
+        STEPS=plan.steps,
         SIZE_IN=size_in,
         SIZE_OUT=size_out,
         BUNDLE_IN=bundle_in,
@@ -125,9 +139,8 @@ def _setup(
         ROWS=plan.rows,
         WIDE=language.float64 if dtype == torch.float64 else language.float32,
         PRECISION=precision,
-        num_stages=3,
     )
-    return _Setup(plan, tables, shared, forward, backward)
+    return _Setup(plan, tables, shared)
 
 
 class _Convolution:
@@ -142,65 +155,66 @@ class _Convolution:
         self.shape = (x.shape[0], fields_out * basis.target.size, *window.output)
         self.pixels = x.shape[0] * prod(window.output)
         self.fields_in, self.fields_out = x.shape[1] // basis.source.size, fields_out
-        self.quads = -(-self.fields_in // _QUAD)
 
         plan = self.setup.plan
         *source, slab = (self.x, None, None, 0) if direct else self._analyse(basis, window)
-        self.inputs = (*source, self.setup.tables["filters"])
-        counts = (self.pixels, self.fields_in, fields_out, self.quads)
-        self.sizes = (*counts, plan.steps, slab, plan.reach)
-        outer = plan.steps * plan.lanes * plan.products
-        self.matrix_shape = (fields_out, outer, self.quads * _QUAD, plan.rows)
+        counts = (self.pixels, self.fields_in, fields_out, slab)
+        self.inputs = (*source, self.setup.tables["filters"], *counts)
+        self.tiles = _tiles(plan, _bits(x.dtype), fields_out > _NARROW)
+
+    def _matrix_shape(self, tile: dict[str, int]) -> tuple[int, ...]:
+        plan, padded_in = self.setup.plan, self.fields_in + -self.fields_in % tile["FIELDS"]
+        return self.fields_out, plan.steps * plan.lanes * plan.products, padded_in, plan.rows
 
     def _analyse(self, basis: Basis, window: Window) -> tuple[Tensor, Tensor, Tensor, int]:
         """Return the spectrum, its two tables of offsets, and the size of one step in it."""
         x, plan, table = self.x, self.setup.plan, self.setup.tables["analysis"]
         padded, in_step = window.padded(_reach(basis)), plan.analysis.shape[2]
-        plane = x.shape[0] * prod(padded)
-        spectrum = x.new_empty(self.quads, plan.steps * in_step, plane, _QUAD)
+        plane, quads = x.shape[0] * prod(padded), -(-self.fields_in // _QUAD)
+        spectrum = x.new_empty(quads, plan.steps * in_step, plane, _QUAD)
         corners = x.new_empty(self.pixels, dtype=torch.int32)
         taps = x.new_empty(plan.reach, dtype=torch.int64)
 
         def in_3d(values: Sequence[int], flat: int = 1) -> list[int]:
             return [*[flat] * (3 - basis.ndim), *values]
 
-        self.kernels.analyse[(-(-plane // 64) * self.quads,)](
-            *(x, table, spectrum, corners, taps, x.shape[0], self.fields_in, self.quads),
+        self.kernels.analyse[(-(-plane // 64) * quads,)](
+            *(x, table, spectrum, corners, taps, x.shape[0], self.fields_in),
             *(plan.steps * in_step, in_step, plan.reach, basis.dilation),
             *(*in_3d(x.shape[2:]), *in_3d(window.output), *in_3d(padded), *in_3d(window.shift, 0)),
             *(*in_3d(window.spread), *in_3d(window.stride), *in_3d(basis.stencils.shape[1:])),
             SIZE=basis.source.size,
             COMPONENTS=table.shape[1],
             PIXELS=64,
-            WIDE=self.setup.shared["WIDE"],
             PRECISION=self.setup.shared["PRECISION"],
             num_warps=8,
+            **ALL_REGISTERS,
         )
         return spectrum, corners, taps, in_step * plane
 
     def output(self, weight: Tensor, bias: Tensor | None) -> Tensor:
-        tables, shared, tile = self.setup.tables, self.setup.shared, self.setup.forward
-        matrices = self.x.new_empty(self.matrix_shape)
+        tables, shared, tile = self.setup.tables, self.setup.shared, self.tiles[0]
+        matrices = self.x.new_empty(self._matrix_shape(tile))
         expand(weight, tables["expansion"], matrices, shared["PRECISION"])
         y = support.empty_channels_last(self.x, self.shape)
         programs = -(-self.pixels // tile["PIXELS"]) * -(-self.fields_out // tile["OUTPUTS"])
         self.kernels.convolve[(programs,)](
             *(*self.inputs, matrices, None if bias is None else bias.contiguous()),
-            *(tables["invariant"], tables["synthesis"], y, *self.sizes),
+            *(tables["invariant"], tables["synthesis"], y),
             **shared,
             **tile,
         )
         return y
 
     def weight_gradient(self, grad: Tensor) -> Tensor:
-        tables, tile = self.setup.tables, self.setup.backward
+        tables, tile = self.setup.tables, self.tiles[1]
         tiles = -(-self.fields_in // tile["FIELDS"]) * -(-self.fields_out // tile["OUTPUTS"])
         tiles *= self.setup.plan.steps
         span = 128 * max(1, -(-self.pixels // (128 * max(1, _PROGRAMS // tiles))))
         parts = -(-self.pixels // span)
-        shares = tables["expansion"].new_empty(parts, *self.matrix_shape)
+        shares = tables["expansion"].new_empty(parts, *self._matrix_shape(tile))
         self.kernels.weight_gradient[(parts * tiles,)](
-            *(*self.inputs, grad, tables["transposed_synthesis"], shares, *self.sizes, span),
+            *(*self.inputs, grad, tables["transposed_synthesis"], shares, span),
             **self.setup.shared,
             **tile,
         )
@@ -216,9 +230,21 @@ def _geometry(x: Tensor, options: Sequence[Any]) -> tuple[Basis, Window, Window]
 
 def limits(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> str | None:
     basis, *windows = _geometry(x, options)
-    if any(x.shape[0] * prod(w.padded(_reach(basis))) > _MAX_PIXELS for w in windows):
-        return "the harmonic kernel takes under 2³¹ pixels, padding included"
-    return None
+    return support.too_many(x.shape[0] * max(prod(w.padded(_reach(basis))) for w in windows))
+
+
+def promising(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
+    """Whether the layer is wide enough for a trial to be worth compiling.
+
+    Without a trial's timing, as under deterministic algorithms, cuDNN is the safer guess.
+    """
+    basis = _geometry(x, options)[0]
+    plan = plan_for(basis, basis.kernel_size == 1)
+    fields_out = weight.shape[0]
+    outputs = _tiles(plan, _bits(x.dtype), fields_out > _NARROW)[0]["OUTPUTS"]
+    harmonic = -(-fields_out // outputs) * (plan.filters.size + outputs * plan.expansion[0].size)
+    dense = fields_out * basis.source.size * basis.target.size * basis.stencils[0].size
+    return harmonic < 1.5 * dense and not torch.are_deterministic_algorithms_enabled()
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
