@@ -26,7 +26,7 @@ def _fold(norm: FieldBatchNorm, conv: SteerableConv, x: Tensor) -> Tensor:
     norm._check(x)
     options = norm.norm.eps, norm._activation, *conv._options()
     y, statistics = ops.norm_conv(x, *norm._state(), conv.weight, conv.bias, *options)
-    norm._track(statistics, x)
+    norm._track(statistics, x.numel() // norm.in_type.count)
     return y
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from sanain_fast import ops
 from sanain_fast._checks import one_of, whole_number
 from sanain_fast.nn.layer import SteerableLayer, default_samples
+from sanain_fast.nn.synchronized import normalize_across
 from sanain_fast.ops.field_norm_act import check_options
 from sanain_fast.steerable.fields import FieldType
 
@@ -77,6 +78,9 @@ class FieldBatchNorm(_Fieldwise):
     The same pass can go on to add a residual, given to `forward`, and to apply a
     `FieldActivation` and a `Downsample`, whose arguments `activation`, `samples` and `pool` are.
     The other arguments are those of `torch.nn.BatchNorm2d`.
+
+    After `torch.nn.SyncBatchNorm.convert_sync_batchnorm`, the statistics are those of all
+    processes' batches, on any backend of `torch.distributed`.
     """
 
     def __init__(
@@ -96,9 +100,18 @@ class FieldBatchNorm(_Fieldwise):
         self.norm = nn.BatchNorm1d(in_type.count, eps, momentum, affine, track_running_stats)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y, statistics = self._run(x, *self._state(), residual, eps=self.norm.eps)
-        self._track(statistics, x)
+        norm = self.norm
+        if isinstance(norm, nn.SyncBatchNorm) and self._shares_statistics():
+            self._check(x)
+            x, statistics, values = normalize_across(x, self.in_type, norm.eps, norm.process_group)
+            self._track(statistics, values)
+            return self._run(x, norm.weight, norm.bias, None, None, residual, eps=None)[0]
+        y, statistics = self._run(x, *self._state(), residual, eps=norm.eps)
+        self._track(statistics, x.numel() // self.in_type.count)
         return y
+
+    def _shares_statistics(self) -> bool:
+        return self.norm.training and distributed.is_available() and distributed.is_initialized()
 
     def _state(self) -> tuple[Tensor | None, ...]:
         """Return the weight and bias, and the mean and variance unless they are the batch's."""
@@ -106,13 +119,14 @@ class FieldBatchNorm(_Fieldwise):
         given = (None, None) if norm.training else (norm.running_mean, norm.running_var)
         return norm.weight, norm.bias, *given
 
-    def _track(self, statistics: Tensor, x: Tensor) -> None:
+    def _track(self, statistics: Tensor, values: int | Tensor) -> None:
+        """Update the running statistics from those of `values` numbers a field."""
         norm: Any = self.norm
         if not (norm.training and norm.track_running_stats):
             return
         norm.num_batches_tracked.add_(1)
         mean, variance = statistics.detach().to(norm.running_mean.dtype)
-        values = x.numel() // self.in_type.count
+        freedom = (values - 1).clamp_min(1) if isinstance(values, Tensor) else max(values - 1, 1)
         rate = 1 / norm.num_batches_tracked.to(mean) if norm.momentum is None else norm.momentum
         norm.running_mean.lerp_(mean, rate)
-        norm.running_var.lerp_(variance * (values / max(values - 1, 1)), rate)
+        norm.running_var.lerp_(variance * (values / freedom), rate)

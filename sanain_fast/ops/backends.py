@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from sanain_fast._checks import one_of
 from sanain_fast.ops import tuning
 
@@ -71,6 +73,8 @@ def forced() -> str:
 def choose(op: str, backends: Sequence[Backend], args: tuple[Any, ...]) -> Backend:
     """Return the first of `backends` that fits the call or, on a GPU, the one that proved best."""
     wanted = forced()
+    if wanted == "auto" and torch._C._are_functorch_transforms_active():
+        wanted = "reference"  # the kernels have no rules for vmap or forward mode
     if wanted == "auto" and tuning.applies(args[0]):
         backend = tuning.TUNER.choose(op, backends, args)
     else:

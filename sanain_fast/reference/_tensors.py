@@ -15,8 +15,9 @@ def wide(dtype: torch.dtype) -> torch.dtype:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Tell a real tensor from one of a tracer's stand-ins."""
-    return type(tensor) in (Tensor, torch.nn.Parameter)
+    """Tell a real tensor from the stand-ins of a tracer or of `torch.func`."""
+    real = type(tensor) in (Tensor, torch.nn.Parameter)
+    return real and not torch._C._are_functorch_transforms_active()
 
 
 def constant(like: Tensor, table: Callable[..., Array], *key: Hashable) -> Tensor:

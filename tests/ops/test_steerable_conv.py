@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 
+from sanain_fast.ops import backends
 from sanain_fast.steerable.basis import filter_basis
 from tests.harness import (
     assert_gradcheck,
@@ -101,6 +102,15 @@ def test_a_bad_sample_spoils_no_other_and_no_later_call():
     assert result[3].isnan().all()
     assert torch.equal(result[others], clean[others])
     assert torch.equal(again, clean)
+
+
+@pytest.mark.parametrize(
+    ("fields", "k", "expected"), [(2, 3, "native"), (24, 1, "native"), (2, 1, "reference")]
+)
+def test_only_narrow_1x1_layers_are_dense_by_default(fields, k, expected):
+    with backends.record() as calls:
+        OP(*arguments(C8, C8, (fields, fields), (5, 5), k))
+    assert calls == {("steerable_conv", expected): 1}
 
 
 def test_empty_batch(each_backend):

@@ -1,0 +1,42 @@
+"""Per-field batch statistics over all processes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from sanain_fast.steerable.fields import FieldType
+
+
+class _SumAcross(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _SumAcross.apply(grad, ctx.group), None
+
+
+def normalize_across(
+    x: Tensor, fields: FieldType, eps: float, group: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the normalised x, its mean and variance, and how many values a field they cover.
+
+    The processes' batches may differ in size.
+    """
+    y = x.to(torch.promote_types(x.dtype, torch.float32))
+    y = y.flatten(2).unflatten(1, (fields.count, -1))
+    size = y.shape[2]
+    shifted = 1 if fields.max_frequency else size  # a Fourier field has its mean in channel 0
+    pixels = y.new_full((1,), y.shape[0] * y.shape[3])
+    totals = _SumAcross.apply(torch.cat([y[:, :, :shifted].sum((0, 2, 3)), pixels]), group)
+    pixels = totals[-1].detach()
+    mean = totals[:-1] / (pixels * shifted)
+    y = y - mean[:, None, None] * (torch.arange(size, device=x.device) < shifted)[:, None]
+    variance = _SumAcross.apply(y.square().sum((0, 2, 3)), group) / (pixels * size)
+    y = y * torch.rsqrt(variance + eps)[:, None, None]
+    return y.reshape(x.shape).to(x.dtype), torch.stack([mean, variance]), pixels * size
