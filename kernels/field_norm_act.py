@@ -287,7 +287,7 @@ class Fields(NamedTuple):
         counts = (t.channels // t.pack, self.size, self.step, samples, *three_axes(x.shape[2:]))
         constants = (t.pack, t.height, t.lanes, t.width, wide(x), self.activation, self.pool)
         args = (*tensors, t.rows, t.run, *operands, self.eps, *counts, *constants)
-        launch(function, t.runs * t.blocks, *args)
+        launch(function, t.runs * t.blocks, *args, maxnreg=255)
 
     def forward(self, y: Tensor) -> None:
         self._launch(field_norm_act_forward, self._tiling(y), y, None)
