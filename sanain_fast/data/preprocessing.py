@@ -119,7 +119,7 @@ def span(array: NDArray[Any], name: str) -> tuple[float, float]:
     return low, high
 
 
-def scaled(size: Sequence[int], longest: int | None, default_limit: int = 0) -> tuple[int, ...]:
+def scaled(size: Sequence[int], longest: int | None) -> tuple[int, ...]:
     """Return `size` with its longest side made `longest`, or else at most the default limit."""
-    ratio = (longest or min(max(size), default_limit or _DEFAULT_SIDE[len(size)])) / max(size)
+    ratio = (longest or min(max(size), _DEFAULT_SIDE[len(size)])) / max(size)
     return tuple(max(1, round(side * ratio)) for side in size)

@@ -20,7 +20,8 @@ class _Inline(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "namespace", None) == "sanain_fast":
-            func = import_module(f"sanain_fast.ops.{func.overloadpacket.__name__}").OP.reference
+            name = func.overloadpacket.__name__.removeprefix("_")
+            func = import_module(f"sanain_fast.ops.{name}").OP.reference
         return func(*args, **(kwargs or {}))
 
 

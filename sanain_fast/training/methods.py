@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sanain_fast import models
+from sanain_fast._checks import one_of
+from sanain_fast.models.catalogue import BACKBONES
 from sanain_fast.nn import SANAIN
 from sanain_fast.training.settings import METHODS, Settings
 
@@ -45,6 +47,7 @@ class Method(nn.Module):
     def backbone(self) -> nn.Module:
         """Return a new steerable backbone, as the settings name it."""
         name = self.settings.backbone
+        one_of("--backbone", name, BACKBONES)
         assert name is not None
         backbone = models.create(name, self.classes, self.shape[0])
         if (name == "shrec17") != (len(self.shape) == 4):

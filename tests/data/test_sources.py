@@ -1,0 +1,242 @@
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sanain_fast.data import arrays, digits, folder, sources, transforms
+from tests.cli.runs import fails, spots, write_folder
+
+X, Y = spots(20)
+
+
+def read(source, seed=0):
+    return sources.complete(sources.read(str(source)), str(source), seed)
+
+
+def everything(data, workers=0):
+    batches = [
+        batch for split in data.splits.values() for batch in split.batches(7, workers=workers)
+    ]
+    return [torch.cat(each) for each in zip(*batches, strict=True)]
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(everything(found), everything(expected), rtol=0, atol=1e-7)
+
+
+def refusal(source):
+    return fails("train", "--data", source, "--out", source.parent / "run")
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return write_folder(tmp_path / "clean", ("a", "b"))
+
+
+def test_the_digits_are_split_before_they_are_transformed():
+    splits = sources.read("digits").splits
+    assert [np.bincount(split.labels).tolist() for split in splits.values()] == [
+        [n] * 10 for n in (370, 30, 100)
+    ]
+    assert len({item.tobytes() for split in splits.values() for item in split.items}) == 5000
+    train, some = splits["train"], np.arange(8)
+    first = train.batch(some, (0, 1))[0]
+    assert first.shape == (8, 1, 40, 40)
+    assert not first.equal(train.batch(some, (0, 2))[0])
+    torch.testing.assert_close(train.batch(some[5:], (0, 1))[0], first[5:])
+    assert splits["test"].batch(some)[0].equal(sources.read("digits").splits["test"].batch(some)[0])
+
+
+def test_affnist_style_keeps_all_ink_in_the_frame():
+    x = digits.upright().batch(np.arange(0, 5000, 50))[0]
+    draws = torch.rand(len(x), 16)
+    draws[:, 4:6] = draws[:, 4:6].round()  # against the edges
+    area = (0.8 + 0.4 * draws[:, 2:4]).prod(1)
+    moved = transforms.affnist_style(x, draws)
+    torch.testing.assert_close(moved.sum((1, 2, 3)), x.sum((1, 2, 3)) * area, rtol=0.04, atol=0)
+    assert moved[draws[:, 4] == 0][..., :2].amax((1, 2, 3)).min() > 0
+
+
+def test_the_split_is_seeded_and_stratified(tmp_path):
+    np.savez(tmp_path / "d.npz", x=spots(113)[0], y=np.repeat([0, 1, 2], [100, 10, 3]))
+    splits = read(tmp_path / "d.npz").splits.values()
+    assert [np.bincount(split.labels).tolist() for split in splits] == [
+        [81, 8, 1],
+        [9, 1, 1],
+        [10, 1, 1],
+    ]
+    assert len({name for split in splits for name in split.names}) == 113
+    prints = [sources.fingerprint(read(tmp_path / "d.npz", seed)) for seed in (0, 0, 1)]
+    assert prints[0] == prints[1] != prints[2]
+
+
+def test_a_messy_folder_reads_as_a_clean_one(clean, tmp_path):
+    messy = tmp_path / "мои данные"
+    for index, file in enumerate(sorted(clean.glob("*/*.png"))):
+        target = (
+            messy / file.parent.name / "day 1" / f"{file.stem} 写真.{['PNG', 'Tif'][index % 2]}"
+        )
+        target.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(file).convert(["L", "RGB", "RGBA"][index % 3]).save(target)
+    for stray in (
+        ".DS_Store",
+        "a/._x.png",
+        "a/Thumbs.db",
+        "b/notes.txt",
+        "__MACOSX/a/x.png",
+        ".ipynb_checkpoints/x.png",
+        "b/.ipynb_checkpoints/x.png",
+    ):
+        (messy / stray).parent.mkdir(parents=True, exist_ok=True)
+        (messy / stray).write_text("stray")
+    (messy / "a" / "loop").symlink_to(messy / "a")
+    data = read(messy)
+    assert_same(data, read(clean))
+    assert data.classes == ("a", "b")
+    assert data.notes[0].endswith(f": 1, such as {messy / 'b/notes.txt'}")
+
+
+def test_mixed_sizes_and_one_colour_image(clean):
+    Image.new("RGB", (400, 100), "red").save(clean / "a" / "wide.jpg")
+    assert read(clean).preprocessing.shape == (3, 8, 8)
+    assert sources.read(str(clean), size=12).preprocessing.shape == (3, 12, 12)
+
+
+def test_float_images_share_one_scale(clean, tmp_path):
+    expected = read(clean)
+    for file in clean.glob("*/*.png"):
+        Image.fromarray(np.asarray(Image.open(file), np.float32) * 8 - 1000).save(
+            file.with_suffix(".tif")
+        )
+        file.unlink()
+    assert X.min() == 0
+    torch.testing.assert_close(everything(read(clean))[0], everything(expected)[0] * 255 / X.max())
+
+
+def test_given_splits_are_kept(tmp_path):
+    for name, accent, count in (("Train", "é", 10), ("validation", "e\u0301", 4), ("test", "é", 6)):
+        write_folder(tmp_path / name, (accent, "z"), count)
+    data = read(tmp_path)
+    assert [len(split) for split in data.splits.values()] == [10, 4, 6]
+    assert data.classes == ("z", "é")
+
+
+def test_train_can_be_a_class(tmp_path):
+    assert read(write_folder(tmp_path, ("train", "bus"))).classes == ("bus", "train")
+
+
+def test_a_folder_named_like_a_source_is_ambiguous(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_folder(tmp_path / "digits").parent)
+    assert "write ./digits or digits:" in fails("train", "--data", "digits")
+    assert sources.canonical("./digits") == f"folder:{tmp_path / 'digits'}"
+    assert sources.canonical("digits:") == "digits"
+
+
+def test_large_sets_stream(clean, tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "d.npz", x=X, y=Y)
+    expected = read(clean), read(tmp_path / "d.npz")
+    monkeypatch.setattr(folder, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(arrays, "IN_MEMORY_BYTES", 1000)
+    streamed, mapped = read(clean), read(tmp_path / "d.npz")
+    assert streamed.splits["train"].streams and not expected[0].splits["train"].streams
+    assert isinstance(mapped.splits["train"].items[0], np.memmap)
+    assert_same(mapped, expected[1])
+    torch.testing.assert_close(everything(streamed, workers=1), everything(expected[0]))
+    streamed.splits["train"].items[0].write_text("changed since")
+    with pytest.raises(ValueError, match=r"^\S+png: cannot read the image.*kind$"):
+        everything(streamed, workers=1)
+
+
+def test_faults_of_a_folder(clean):
+    (clean / "a" / "bad.png").write_bytes((clean / "a" / "00.png").read_bytes()[:70])
+    assert "bad.png: cannot read" in refusal(clean)
+    (clean / "a" / "bad.png").unlink()
+    (clean / "c").mkdir()
+    (clean / "c" / ".DS_Store").touch()
+    assert f"{clean / 'c'}: the class has no images" in refusal(clean)
+    shutil.rmtree(clean / "c")
+    assert "no images in class folders" in refusal(clean / "b")
+    shutil.rmtree(clean / "b")
+    assert "needs two classes, but found only 'a'" in refusal(clean)
+    assert "too few samples" in refusal(write_folder(clean.parent / "few", count=4))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"train_images": X, "train_labels": Y[:, None].astype(np.uint8)},
+        {"X_train": X[:, None], "Y_train": np.eye(2)[Y]},
+        {"images": X[..., None] / 255, "labels": Y * 1.0},
+        {"x": np.asfortranarray(X.astype(">u2") * 257), "y": Y * 7 - 3},
+        {"x": X.astype(np.int64), "y": np.array(["cat", "dög"])[Y]},
+        {"x": X.astype(np.float32), "y": np.array([b"a", b"b"])[Y], "x_test": X},
+    ],
+)
+def test_each_form_of_npz_reads_as_the_clean_one(tmp_path, form):
+    np.savez(tmp_path / "clean.npz", x=X, y=Y)
+    np.savez_compressed(tmp_path / "form.npz", **form)
+    assert_same(read(tmp_path / "form.npz"), read(tmp_path / "clean.npz"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "source", "shape"),
+    [
+        ((9, 8, 3), "npz", (3, 9, 8)),
+        ((3, 9, 8), "npz", (3, 9, 8)),
+        ((7, 8, 9), "npz", (1, 7, 8, 9)),
+        ((2, 7, 8, 9), "npz", (2, 7, 8, 9)),
+        ((16, 16, 6), "npz-images", (6, 16, 16)),
+        ((16, 16, 6), "npz-volumes", (1, 16, 16, 6)),
+        ((256, 64), "npz", (1, 128, 32)),
+    ],
+)
+def test_medmnist_keys_and_the_layout_of_masks(tmp_path, stored, source, shape):
+    x, y = np.ones((4, *stored), np.uint8), Y[:4, None]
+    keys = {
+        f"{split}_{kind}": array
+        for split in sources.SPLITS
+        for kind, array in (("images", x), ("labels", y))
+    }
+    np.savez(tmp_path / "d.npz", **keys)
+    found = everything(read(f"{source}:{tmp_path / 'd.npz'}"))[0]
+    torch.testing.assert_close(found, torch.ones(12, *shape))
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ({"arr_0": X, "arr_1": Y}, "found no samples among the keys"),
+        ({"x": X, "images": X, "y": Y}, "both hold the train samples"),
+        ({"x": X.reshape(20, 64), "y": Y}, "x must be numbers of shape"),
+        ({"x": X, "y": Y[1:]}, "but there are 20 samples"),
+        ({"x": X, "y": np.ones((20, 3))}, "one class"),
+        ({"x": X, "y": Y / 2}, "not whole numbers"),
+        ({"x": X, "y": Y.astype(object)}, "holds object values"),
+        ({"x": X * np.nan, "y": Y}, "NaN"),
+        ({"x": X, "y": Y * 0}, "needs two classes"),
+        ({"x": np.ones((20, 16, 16, 6)), "y": Y}, "say which"),
+        ({"x_test": X, "y_test": Y}, "no training split"),
+        ({"x": X, "y": Y, "x_test": X, "y_test": Y + 1}, "class 2 has no samples in y"),
+        ({"x": X / 255, "y": Y, "x_test": X * 1.0, "y_test": Y}, "x_test: float64 values"),
+    ],
+)
+def test_faults_of_an_npz(tmp_path, form, cause):
+    np.savez(tmp_path / "d.npz", **form)
+    message = refusal(tmp_path / "d.npz")
+    assert "d.npz" in message and cause in message
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((2, 600, 600, 600), "over the limit"), ((10**12, 8, 8), "cut short")]
+)
+def test_a_header_is_refused_before_allocating(tmp_path, shape, cause):
+    np.savez(tmp_path / "d.npz", y=Y)
+    with zipfile.ZipFile(tmp_path / "d.npz", "a") as archive, archive.open("x.npy", "w") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert cause in refusal(tmp_path / "d.npz")
+    (tmp_path / "d.npz").write_bytes((tmp_path / "d.npz").read_bytes()[:200])
+    assert "d.npz: cannot read the file" in refusal(tmp_path / "d.npz")

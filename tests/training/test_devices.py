@@ -1,0 +1,112 @@
+import json
+import socket
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from tqdm import tqdm
+
+import sanain_fast as sf
+from sanain_fast.data import sources
+from sanain_fast.nn import SANAIN
+from sanain_fast.training.loop import Trainer
+from sanain_fast.training.methods import Sanain
+from sanain_fast.training.settings import Settings
+from sanain_fast.training.step import GraphedStep, Step
+from sanain_fast.training.world import World
+from tests.cli.runs import FIXTURES, QUICK, checkpoint, finish, spots, start, succeeds, write_npz
+from tests.harness import relative_error
+
+
+def method(side=8):
+    torch.manual_seed(0)
+    return Sanain(Settings(backbone="small", batch_size=8), (1, side, side), 2, 20)
+
+
+def two_processes(*arguments, **options):
+    """Start the command as torchrun would, on the loopback interface."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
+    ranks = [shared | {"WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    finish(*[start(*arguments, environment=rank, **options) for rank in ranks])
+
+
+@pytest.fixture
+def train(tmp_path):
+    x, y = spots(24)  # neither the one validation sample nor the 7 test samples divide evenly
+    splits = {"train": slice(16), "val": slice(16, 17), "test": slice(17, 24)}
+    np.savez(
+        tmp_path / "d.npz",
+        **{f"{k}_{s}": v[part] for s, part in splits.items() for k, v in (("x", x), ("y", y))},
+    )
+    return ("train", "--data", tmp_path / "d.npz", "--epochs", 2, "--optimizer", "sgd", *QUICK)
+
+
+def test_two_processes_end_as_one_given_the_whole_batch(train, tmp_path):
+    finish(start(*train, "--out", tmp_path / "one", fixed_eps=True))
+    two_processes(*train, "--out", tmp_path / "two", "--sync-norm", fixed_eps=True)
+    assert_close(checkpoint(tmp_path / "two"), checkpoint(tmp_path / "one"), rtol=1e-3, atol=1e-5)
+
+
+def test_the_test_metrics_of_two_processes_are_exact(train, tmp_path):
+    two_processes(*train, "--out", tmp_path / "run")
+    stored = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    found = json.loads(succeeds("eval", tmp_path / "run", "--device", "cpu"))
+    assert found["test_error"] == stored["test_error"]
+    assert found["test_loss"] == pytest.approx(stored["test_loss"], rel=1e-5)
+
+
+def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
+    split = sources.read(str(FIXTURES / "spots.npz")).splits["train"]
+    seen, draw = [], SANAIN._draw
+
+    def spy(model, x, dtype):
+        seen.append((x, draw(model, x, dtype)))
+        return seen[-1][1]
+
+    monkeypatch.setattr(SANAIN, "_draw", spy)
+    for name in ("wrap", "sum", "agree"):
+        monkeypatch.setattr(World, name, lambda world, value: value)
+    for rank in (0, 1):
+        Trainer(method(), World(torch.device("cpu"), rank, 2), 0).epoch(
+            1, split, tqdm(disable=True)
+        )
+    samples, eps = (torch.cat(each) for each in zip(*seen, strict=True))
+    assert len(samples.unique(dim=0)) == 16
+    assert len(eps.unique()) == 2 * 16
+
+
+@pytest.mark.gpu
+def test_a_graphed_step_equals_an_eager_one_and_never_waits(monkeypatch):
+    eps = torch.linspace(-1, 1, 16, device="cuda").view(2, 8)
+    monkeypatch.setattr(SANAIN, "_draw", lambda *_: eps)
+    device = torch.device("cuda", 0)
+    eager, graphed = Step(method(32).cuda(), device), GraphedStep(method(32).cuda(), device)
+    for number in range(7):
+        x, target = torch.rand(8, 1, 32, 32).cuda(), torch.randint(2, (8,)).cuda()
+        torch.cuda.set_sync_debug_mode("error" if number > 3 else "default")
+        try:
+            expected, found = eager(x, target), graphed(x, target)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert_close(found[0], expected[0], rtol=1e-2, atol=1e-2)
+        gradients = (
+            torch.cat([each.grad.flatten() for each in step.objective.parameters()])
+            for step in (graphed, eager)
+        )
+        assert relative_error(*gradients) < 3e-2
+    assert graphed.graph is not None
+
+
+@pytest.mark.gpu
+def test_a_run_moves_between_devices(tmp_path):
+    data, run = write_npz(tmp_path / "d.npz", 80), tmp_path / "run"
+    train = ("train", "--data", data, "--out", run, "--batch-size", 8, "--resume")
+    for epochs, device in ((4, "cuda"), (5, "cpu"), (8, "cuda")):
+        succeeds(*train, "--epochs", epochs, "--device", device)
+    assert json.loads((run / "metrics.json").read_text())["test_error"] == 0
+    x = torch.rand(4, 1, 8, 8)
+    assert relative_error(sf.load(run, "cuda")(x.cuda()), sf.load(run)(x)) < 1e-2
