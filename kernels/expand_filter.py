@@ -2,11 +2,11 @@
 
 weight:   [output field, input field, filter]
 table:    [filter, slot], where a slot is a pair (outer, inner)
-expanded: [output field, outer, input field, inner]
+expanded: [input field / chunk, output field, outer, input field % chunk, inner]
 
-With the basis filters as the table, outer is (output channel, tap) and inner is the input
-channel, which makes a dense channels-last filter. The harmonic convolution fills its matrices
-in the same way. One program computes a tile of field pairs × slots, or of field pairs × filters.
+With one chunk and the basis filters as the table, outer is (output channel, tap) and inner is the
+input channel, which makes a dense channels-last filter. The harmonic convolution fills its
+matrices in the same way. One program computes a tile of field pairs × slots, or × filters.
 """
 
 import triton
@@ -28,13 +28,12 @@ def operand(x: tl.tensor, DTYPE: tl.constexpr, PRECISION: tl.constexpr) -> tl.te
 
 
 @inline
-def _places(
-    pair: tl.tensor, slot: tl.tensor, fields_in: tl.tensor, slots: tl.tensor, INNER: tl.constexpr
-) -> tl.tensor:
-    """Return the offsets in `expanded`, as [pair, slot]."""
-    fields_in = fields_in.to(tl.int64)
-    start = pair // fields_in * fields_in * slots + pair % fields_in * INNER
-    return start[:, None] + (slot // INNER * fields_in * INNER + slot % INNER)[None, :]
+def _places(field: tl.tuple, slot: tl.tensor, sizes: tl.tuple, INNER: tl.constexpr) -> tl.tensor:
+    """Return the offsets in `expanded` of these (output, input) fields, as [pair, slot]."""
+    fields_out, outer, chunk = sizes
+    line = chunk.to(tl.int64) * INNER
+    start = (field[1] // chunk * fields_out + field[0]) * line * outer + field[1] % chunk * INNER
+    return start[:, None] + (slot // INNER * line + slot % INNER)[None, :]
 
 
 @kernel()
@@ -44,7 +43,7 @@ def expand_filter(
     expanded: tl.tensor,
     fields_out: tl.int32,
     fields_in: tl.int32,
-    padded_in: tl.int32,  # how many input fields `expanded` holds; the extra ones are zero
+    chunk: tl.int32,  # the last one is filled up with zeros
     stride_out: tl.int64,
     stride_in: tl.int64,
     filters: tl.int32,
@@ -60,6 +59,7 @@ def expand_filter(
     tiles = tl.cdiv(slots, SLOTS)
     pair = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
     slot = tl.program_id(0) % tiles * SLOTS + tl.arange(0, SLOTS)
+    padded_in = tl.cdiv(fields_in, chunk) * chunk
     field_out, field_in = pair // padded_in, pair % padded_in
     start = field_out.to(tl.int64) * stride_out + field_in.to(tl.int64) * stride_in
     real = (field_out < fields_out) & (field_in < fields_in)
@@ -72,7 +72,7 @@ def expand_filter(
         t = tl.load(table + k[:, None] * slots + slot[None, :], mask, 0)
         total = tl.dot(w.to(t.dtype), t, total, input_precision=EXACT, out_dtype=total.dtype)
     tl.store(
-        expanded + _places(pair, slot, padded_in, slots, INNER),
+        expanded + _places((field_out, field_in), slot, (fields_out, outer, chunk), INNER),
         operand(total, expanded.dtype.element_ty, PRECISION),
         (field_out < fields_out)[:, None] & (slot < slots)[None, :],
     )
@@ -85,7 +85,7 @@ def contract_filter(
     weight: tl.tensor,
     fields_out: tl.int32,
     fields_in: tl.int32,
-    padded_in: tl.int32,
+    chunk: tl.int32,
     filters: tl.int32,
     outer: tl.int32,
     INNER: tl.constexpr,
@@ -99,13 +99,13 @@ def contract_filter(
     tiles = tl.cdiv(filters, FILTERS)
     index = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
     k = tl.program_id(0) % tiles * FILTERS + tl.arange(0, FILTERS)
-    pair = index // fields_in * padded_in + index % fields_in
+    field = (index // fields_in, index % fields_in)
     real = index < fields_out * fields_in
 
     total = tl.zeros((PAIRS, FILTERS), table.dtype.element_ty)
     for first in range(0, slots, SLOTS):
         slot = first + tl.arange(0, SLOTS)
-        places = _places(pair, slot, padded_in, slots, INNER)
+        places = _places(field, slot, (fields_out, outer, chunk), INNER)
         g = tl.load(expanded + places, real[:, None] & (slot < slots)[None, :], 0)
         mask = (slot < slots)[:, None] & (k < filters)[None, :]
         t = tl.load(table + slot[:, None] + k[None, :] * slots, mask, 0)

@@ -3,8 +3,7 @@
 x, y:     [pixel, field, channel], which is channels-last
 spectrum: [field / 4, step, component, padded pixel, 4], the input's irreps with its zero padding
 filters:  [step, (component, tap), (lane, row)], the stencils with their couplings
-matrices: [output field, step, lane, product, input field, row], the weights; the input fields
-          are padded with zeros to a multiple of FIELDS
+matrices: [input field / FIELDS, output field, step, lane, product, FIELDS, row], the weights
 
 A step holds a few of a field's irrep components. One product with `filters` takes their
 neighbourhood to rows, which stay on the chip. A lane holds one or two blocks of the harmonic
@@ -189,29 +188,27 @@ def _rows(
 
 @inline
 def _columns(
-    first_out: tl.tensor,
     LANES: tl.constexpr, PRODUCTS: tl.constexpr, OUTPUTS: tl.constexpr, TEAMS: tl.constexpr,
 ) -> tl.tuple:
-    """Return the output field and the (lane, product) of each [(team, lane), 1, column]."""
+    """Return the tile's output field and (lane, product) at each [(team, lane), 1, column]."""
     warp = tl.arange(0, TEAMS * LANES)[:, None, None]
     column = tl.arange(0, OUTPUTS // TEAMS * PRODUCTS)[None, None, :]
-    field_out = first_out + warp // LANES * (OUTPUTS // TEAMS) + column // PRODUCTS
+    field_out = warp // LANES * (OUTPUTS // TEAMS) + column // PRODUCTS
     return field_out, warp % LANES * PRODUCTS + column % PRODUCTS
 
 
 @inline
 def _entries(
-    matrices: tl.tensor, columns: tl.tuple, first_in: tl.tensor, step: tl.tensor, fields: tl.tuple,
-    STEPS: tl.constexpr, ALL_PRODUCTS: tl.constexpr, ROWS: tl.constexpr, FIELDS: tl.constexpr,
-) -> tl.tensor:
-    """Point to a tile [(team, lane), (field, row), column], which repeats the last output field.
+    chunk: tl.tensor, step: tl.tensor, first_out: tl.tensor, fields_out: tl.tensor,
+    columns: tl.tuple, STEPS: tl.constexpr, ALL_PRODUCTS: tl.constexpr, DEPTH: tl.constexpr,
+) -> tl.tuple:
+    """Return where a tile of `matrices` starts, and its offsets as [warp, (field, row), column].
 
-    What changes from one turn to the next is added first, as a scalar. That saves registers.
+    The offsets are constants, and so take no registers.
     """
-    length = (tl.cdiv(fields[0], FIELDS) * (FIELDS * ROWS)).to(tl.int64)
-    start = matrices + (step * ALL_PRODUCTS * length + first_in * ROWS)
-    line = tl.minimum(columns[0], fields[1] - 1) * (STEPS * ALL_PRODUCTS) + columns[1]
-    return start + (line * length + tl.arange(0, FIELDS * ROWS)[None, :, None])
+    start = (tl.cast(chunk, tl.int64) * fields_out + first_out) * STEPS + step
+    line = columns[0] * (STEPS * ALL_PRODUCTS) + columns[1]
+    return start * (ALL_PRODUCTS * DEPTH), line * DEPTH + tl.arange(0, DEPTH)[None, :, None]
 
 
 @kernel()
@@ -228,12 +225,13 @@ def convolve(
     """One program computes OUTPUTS fields of PIXELS pixels, FIELDS input fields at a time."""
     first_pixel = tl.program_id(0) // tl.cdiv(fields_out, OUTPUTS) * PIXELS
     first_out = tl.program_id(0) % tl.cdiv(fields_out, OUTPUTS) * OUTPUTS
-    columns = _columns(first_out, LANES, PRODUCTS, OUTPUTS, TEAMS)
+    columns = _columns(LANES, PRODUCTS, OUTPUTS, TEAMS)
+    present = columns[0] < fields_out - first_out
 
     EACH: tl.constexpr = OUTPUTS // TEAMS
     total = tl.zeros((TEAMS * LANES, PIXELS, EACH * PRODUCTS), WIDE)
     if bias is not None:
-        offset = tl.load(bias + columns[0], columns[0] < fields_out, 0).to(WIDE)
+        offset = tl.load(bias + first_out + columns[0], present, 0).to(WIDE)
         total += offset * tl.load(invariant + columns[1])
 
     turns = tl.cdiv(fields_in, FIELDS) * STEPS
@@ -244,11 +242,11 @@ def convolve(
             (x, corners, taps, filters, pixels, fields_in, slab), (first_pixel, first_in), step,
             REACH, STEPS, SIZE_IN, BUNDLE_IN, LANES, ROWS, PIXELS, FIELDS, TEAMS, WIDE, PRECISION,
         )
-        entries = _entries(
-            matrices, columns, first_in, step, (fields_in, fields_out),
-            STEPS, LANES * PRODUCTS, ROWS, FIELDS,
+        start, entries = _entries(
+            turn // STEPS, step, first_out, fields_out, columns,
+            STEPS, LANES * PRODUCTS, FIELDS * ROWS,
         )
-        total = _dot(rows, tl.load(entries), total, PRECISION)
+        total = _dot(rows, tl.load(matrices + start + entries, present, 0), total, PRECISION)
 
     bundles = _bundles((first_pixel, first_out), PIXELS, OUTPUTS, BUNDLE_OUT)
     places, mask = _channels(bundles, bundles[0] < pixels, fields_out, SIZE_OUT, BUNDLE_OUT)
@@ -280,7 +278,7 @@ def weight_gradient(
     first_in, first_out = tile_in * FIELDS, tile_out * OUTPUTS
 
     EACH: tl.constexpr = OUTPUTS // TEAMS
-    total = tl.zeros((TEAMS * LANES, FIELDS * ROWS, EACH * PRODUCTS), WIDE)
+    total = tl.zeros((TEAMS * LANES, EACH * PRODUCTS, FIELDS * ROWS), WIDE)
     for offset in range(0, tl.minimum(span, pixels - part * span), PIXELS):
         first_pixel = part * span + offset
         rows = _rows(
@@ -295,13 +293,13 @@ def weight_gradient(
         products = products.reshape(PIXELS, TEAMS, EACH // BUNDLE_OUT, LANES, BUNDLE_OUT * PRODUCTS)
         products = tl.permute(products, (1, 3, 0, 2, 4))
         products = tl.reshape(products, (TEAMS * LANES, PIXELS, EACH * PRODUCTS))
-        total = _dot(tl.permute(rows, (0, 2, 1)), products, total, PRECISION)
+        total = _dot(tl.permute(products, (0, 2, 1)), rows, total, PRECISION)
 
-    columns = _columns(first_out, LANES, PRODUCTS, OUTPUTS, TEAMS)
-    shares += part.to(tl.int64) * fields_out * tiles[1] * (STEPS * LANES * PRODUCTS * FIELDS * ROWS)
-    entries = _entries(
-        shares, columns, first_in, step, (fields_in, fields_out),
-        STEPS, LANES * PRODUCTS, ROWS, FIELDS,
+    columns = _columns(LANES, PRODUCTS, OUTPUTS, TEAMS)
+    present = columns[0] < fields_out - first_out
+    start, entries = _entries(
+        part * tiles[1] + tile_in, step, first_out, fields_out, columns,
+        STEPS, LANES * PRODUCTS, FIELDS * ROWS,
     )
-    tl.store(entries, total, columns[0] < fields_out)
+    tl.store(shares + start + entries.permute(0, 2, 1), total, present.permute(0, 2, 1))
 # fmt: on

@@ -21,8 +21,8 @@ def _channels_last_filters(basis: Basis) -> Array:
 
 
 def _by_fields(dense: Tensor, weight: Tensor, basis: Basis) -> Tensor:
-    """View a channels-last filter as [output field, (channel, tap), input field, channel]."""
-    return dense.movedim(1, -1).view(weight.shape[0], -1, weight.shape[1], basis.source.size)
+    """View a channels-last filter as [1, output field, (channel, tap), input field, channel]."""
+    return dense.movedim(1, -1).view(1, weight.shape[0], -1, weight.shape[1], basis.source.size)
 
 
 class _Filter:

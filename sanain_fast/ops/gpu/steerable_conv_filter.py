@@ -15,19 +15,19 @@ def _exact(table: Tensor) -> str:
 
 
 def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ieee") -> Tensor:
-    """Fill `expanded`, [output field, outer, padded input field, inner], and return it.
+    """Fill `expanded`, [chunks, output field, outer, input fields a chunk, inner], and return it.
 
     `table` is [filter, outer · inner], in float32 or wider. `precision` is that of the product
     which will read the result.
     """
     fields_out, fields_in, filters = weight.shape
-    _, outer, padded_in, inner = expanded.shape
+    chunks, _, outer, chunk, inner = expanded.shape
     if weight.stride(2) != 1:
         weight = weight.contiguous()
     pairs, slots = 32, 64
-    programs = -(-fields_out * padded_in // pairs) * -(-outer * inner // slots)
+    programs = -(-fields_out * chunks * chunk // pairs) * -(-outer * inner // slots)
     support.kernels("expand_filter").expand_filter[(programs,)](
-        *(weight, table, expanded, fields_out, fields_in, padded_in, *weight.stride()[:2]),
+        *(weight, table, expanded, fields_out, fields_in, chunk, *weight.stride()[:2]),
         *(filters, outer, inner, pairs, slots, 16, _exact(table), precision),
         num_stages=2,
         **ALL_REGISTERS,
@@ -37,12 +37,12 @@ def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ie
 
 def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
     """Return the weights' gradient, in the table's type, given that of `expand`'s result."""
-    fields_out, outer, padded_in, inner = expanded.shape
+    _, fields_out, outer, chunk, inner = expanded.shape
     filters = table.shape[0]
     weight = table.new_empty(fields_out, fields_in, filters)
     programs = -(-fields_out * fields_in // 16) * -(-filters // 32)
     support.kernels("expand_filter").contract_filter[(programs,)](
-        *(expanded, table, weight, fields_out, fields_in, padded_in),
+        *(expanded, table, weight, fields_out, fields_in, chunk),
         *(filters, outer, inner, 16, 64, 32, _exact(table)),
         num_stages=3,
         **ALL_REGISTERS,

@@ -70,18 +70,22 @@ def _tiles(plan: Plan, bits: int, wide_layer: bool) -> tuple[dict[str, int], dic
     The tiles are as large as keeps the sums of products and of rows in registers, and the
     operands within 99 KiB of shared memory.
     """
-    teams = 2 if wide_layer and plan.lanes == 4 and bits == 16 else 1
+    doubled = wide_layer and plan.lanes == 4 and bits == 16
+    outputs = (32 if plan.products <= 2 else 16 if bits == 16 else 8) * (1 + doubled)
+    outputs = min(outputs, 16) if bits == 64 else outputs
+    teams = 2 if doubled or (plan.lanes == 4 and plan.rows >= 16 and outputs == 32) else 1
     warps = min(teams * plan.lanes, 8)
-    if plan.products > 2:
-        outputs = teams * (16 if bits == 16 else 8)
-    else:
-        outputs = teams * (16 if bits == 64 else 32)
     shared = {"OUTPUTS": outputs, "TEAMS": teams, "num_warps": warps, **ALL_REGISTERS}
 
     fields = max(_QUAD, DEPTH // plan.rows)
-    room = 32 * warps * 160 * 16 // bits if plan.products > 1 else 0
-    sums = plan.lanes * (outputs * plan.products + fields * plan.rows)
-    pixels = next((count for count in (64, 32) if count * sums <= room), 16)
+    columns, depth = outputs * plan.products, fields * plan.rows
+
+    def fits(pixels: int) -> bool:
+        sums = plan.lanes * pixels * (columns + depth) // (32 * warps)
+        operands = plan.lanes * depth * (teams * pixels + columns) * bits // 8
+        return plan.products > 1 and sums * bits <= 160 * 16 and operands <= 96 * 1024
+
+    pixels = next(filter(fits, (64, 32)), 16)
     stages = 2 if DEPTH * 2 < plan.reach <= DEPTH * 3 or bits > 16 else 3
     forward = {"PIXELS": pixels, "FIELDS": fields, "num_stages": stages}
     fields = max(fields, (32 * teams if bits == 16 else 16) // plan.rows)
@@ -163,8 +167,9 @@ class _Convolution:
         self.tiles = _tiles(plan, _bits(x.dtype), fields_out > _NARROW)
 
     def _matrix_shape(self, tile: dict[str, int]) -> tuple[int, ...]:
-        plan, padded_in = self.setup.plan, self.fields_in + -self.fields_in % tile["FIELDS"]
-        return self.fields_out, plan.steps * plan.lanes * plan.products, padded_in, plan.rows
+        plan, chunk = self.setup.plan, tile["FIELDS"]
+        outer = plan.steps * plan.lanes * plan.products
+        return -(-self.fields_in // chunk), self.fields_out, outer, chunk, plan.rows
 
     def _analyse(self, basis: Basis, window: Window) -> tuple[Tensor, Tensor, Tensor, int]:
         """Return the spectrum, its two tables of offsets, and the size of one step in it."""
