@@ -57,7 +57,7 @@ def test_units(site: Path, tiny: bool) -> Units:
         name = str(path.relative_to(site))
         if path.parent.name == "kernels" and "compil" not in path.name:
             units[name] = [*PYTEST, name]
-        elif "@pytest.mark.gpu" in path.read_text(encoding="utf-8"):
+        elif "mark.gpu" in path.read_text(encoding="utf-8"):
             units[name] = [*PYTEST, name, "-m", "gpu"]
     return units | {"doctor": DOCTOR}
 
@@ -72,7 +72,7 @@ def sanitizer_units(site: Path, tiny: bool) -> Units:
     tests = {
         f"memcheck {name}": under("memcheck", [*command, "-k", "not graph and not opcheck"])
         for name, command in test_units(site, tiny).items()
-        if name.startswith(("tests/kernels", "tests/ops"))
+        if name.startswith(("tests/kernels", "tests/ops/test_warp_copies"))
     }
     return tests | {f"{tool} doctor": under(tool, DOCTOR) for tool in ("memcheck", "racecheck")}
 

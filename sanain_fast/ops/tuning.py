@@ -154,8 +154,6 @@ class Tuner:
     def choose(self, op: str, backends: Sequence["Backend"], args: Sequence[Any]) -> "Backend":
         """The last of `backends` is the reference. It takes any call that cannot be tried."""
         *kernels, reference = backends
-        if torch._C._are_functorch_transforms_active():
-            return reference
         try:
             key = _key(op, args)
             return self.chosen[key]
