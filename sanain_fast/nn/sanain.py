@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sanain_fast import ops
 from sanain_fast._checks import one_of, whole_number
+from sanain_fast._escnn.bridge import call_on_tensor
 from sanain_fast.nn.backbone import Backbone
-from sanain_fast.nn.escnn_bridge import call_on_tensor
 from sanain_fast.ops import checks
 
 

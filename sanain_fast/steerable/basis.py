@@ -6,10 +6,11 @@ couples the result to one irrep of the target. Together they span what escnn's `
 must never change.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from sanain_fast.steerable.fields import Representation, representation
 from sanain_fast.steerable.group import Array, Group
 
 MAX_KERNEL_SIZE = 9
+_MAX_KERNEL_SIZE_3D = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +77,34 @@ class Basis:
         return Basis(self.target, self.source, self.dilation, mirrored, couplings)
 
 
-def _stencils(group: Group[Any], kernel_size: int, dilation: int) -> list[tuple[Any, Array]]:
+class Ring(NamedTuple):
+    """A Gaussian profile, in pixels, that carries the harmonics up to `highest_frequency`."""
+
+    radius: float
+    width: float
+    highest_frequency: int
+
+
+def with_rings(target: str, rings: Iterable[Ring]) -> str:
+    """Return a private name for the field `target` that makes `filter_basis` use these rings."""
+    return "|".join([target, *(f"{float(r)},{float(width)},{top}" for r, width, top in rings)])
+
+
+def _rings(target: str, kernel_size: int, dilation: int) -> list[Ring]:
+    if given := [ring.split(",") for ring in target.split("|")[1:]]:
+        return [Ring(float(radius), float(width), int(top)) for radius, width, top in given]
+    group = representation(target).group
+    radii = range(0, (kernel_size + 1) // 2 * dilation, dilation)
+    widths = [0.005 if radius == 0 else 0.4 if radius == radii[-1] else 0.6 for radius in radii]
+    return [
+        Ring(radius, width, group.highest_frequency(radius, kernel_size))
+        for radius, width in zip(radii, widths, strict=True)
+    ]
+
+
+def _stencils(
+    group: Group[Any], rings: list[Ring], kernel_size: int, dilation: int
+) -> list[tuple[Any, Array]]:
     """Return ring × harmonic on the filter's grid, irrep by irrep, as [irrep size, taps]."""
     grid = np.indices([kernel_size] * group.ndim).reshape(group.ndim, -1)[::-1]
     points = (grid - (kernel_size - 1) / 2) * dilation
@@ -83,12 +112,10 @@ def _stencils(group: Group[Any], kernel_size: int, dilation: int) -> list[tuple[
     distance = np.linalg.norm(points, axis=0)
     directions = points / np.where(distance > 0, distance, 1)
 
-    radii = range(0, (kernel_size + 1) // 2 * dilation, dilation)
     stencils = []
-    for radius in radii:
-        width = 0.005 if radius == 0 else 0.4 if radius == radii[-1] else 0.6
+    for radius, width, highest_frequency in rings:
         ring = np.exp(-0.5 * ((distance - radius) / width) ** 2)
-        for frequency in range(group.highest_frequency(radius, kernel_size) + 1):
+        for frequency in range(highest_frequency + 1):
             for irrep, angular in group.harmonics(frequency, directions):
                 values = ring * angular
                 if (energy := np.sum(values**2) / len(values)) > 1e-15:
@@ -107,21 +134,26 @@ def filter_basis(source: str, target: str, kernel_size: int, dilation: int) -> B
         raise ValueError(f"kernel_size must be from 1 to {MAX_KERNEL_SIZE}, got {kernel_size}")
     if dilation < 1:
         raise ValueError(f"dilation must be at least 1, got {dilation}")
+    if group.ndim == 3 and kernel_size > _MAX_KERNEL_SIZE_3D:
+        raise ValueError(
+            f"kernel_size must be at most {_MAX_KERNEL_SIZE_3D} for the octahedral group"
+        )
 
-    stencils = _stencils(group, kernel_size, dilation)
-    couplings, start = [], 0
-    for stencil_irrep, values in stencils:
-        members = slice(start, start + len(values))
-        start = members.stop
+    rings = _rings(target, kernel_size, dilation)
+    couplings: list[Coupling] = []
+    used: list[Array] = []  # a kernel filters with every stencil, so the idle ones are left out
+    for stencil_irrep, values in _stencils(group, rings, kernel_size, dilation):
+        members = slice(len(used), len(used) + len(values))
         for (irrep_out, rows), (irrep_in, columns) in product(fields_out.irreps, fields_in.irreps):
             for tensor in group.couplings(irrep_out, irrep_in, stencil_irrep):
                 if (energy := np.sum((tensor @ values) ** 2) / len(tensor)) > 1e-15:
                     couplings.append(Coupling(rows, columns, members, tensor / np.sqrt(energy)))
+        if couplings and couplings[-1].stencils is members:
+            used.extend(values)
     if not couplings:
         raise ValueError(
             f"kernel_size={kernel_size} with dilation={dilation} has no tap on a ring of the "
             "steerable basis. Use an odd kernel_size, and Downsample to halve the resolution"
         )
-    stacked = np.concatenate([values for _, values in stencils])
-    shaped = stacked.reshape(-1, *[kernel_size] * group.ndim)
+    shaped = np.stack(used).reshape(-1, *[kernel_size] * group.ndim)
     return Basis(fields_in, fields_out, dilation, shaped, tuple(couplings))

@@ -1,6 +1,8 @@
 """Field types: how the channels of a feature map change when the input turns."""
 
 import re
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,7 +19,7 @@ MAX_FIELD_SIZE = 32
 
 
 @cache
-def group_named(name: str) -> Group[Any]:
+def group_named(name: str) -> PlanarGroup | OctahedralGroup:
     if name == "SO2":
         return PlanarGroup(None)
     if name == "O":
@@ -51,9 +53,43 @@ class Representation:
         return np.ones(self.size) if self.permutes else np.eye(self.size)[0]
 
 
+def describe(group: str, irreps: Sequence[str], to_irreps: Array, permutes: bool) -> str:
+    """Return a private name that spells out any field, such as 'SO2.linear(1,2)'.
+
+    `irreps` are keys of the group's `irreps()`. Unless `to_irreps` is the identity, it follows in
+    base 64. So the name needs no registry, and a traced graph means the same in any process.
+    """
+    name = f"{group}.{'permuting' if permutes else 'linear'}({','.join(irreps)})"
+    if np.array_equal(to_irreps, np.eye(len(to_irreps))):
+        return name
+    return name + b64encode(to_irreps.astype("<f8").tobytes()).decode()
+
+
+def _described(name: str, group_name: str, kind: str, labels: str, matrix: str) -> Representation:
+    group: Any = group_named(group_name)
+    irreps, size = [], 0
+    for label in labels.split(","):
+        irrep = group.irreps()[label]
+        start, size = size, size + group.matrices(irrep, np.eye(group.ndim)[None]).shape[1]
+        irreps.append((irrep, slice(start, size)))
+    if size > MAX_FIELD_SIZE:
+        raise ValueError(f"a field must have at most {MAX_FIELD_SIZE} channels, got {size}")
+    to_irreps = (
+        np.frombuffer(b64decode(matrix), "<f8").reshape(-1, size) if matrix else np.eye(size)
+    )
+    return Representation(name, group, tuple(irreps), to_irreps.copy(), kind == "permuting")
+
+
 @cache
 def representation(name: str) -> Representation:
-    """Return the representation with a name such as 'C8.trivial', 'D4.regular', 'SO2.regular3'."""
+    """Return the representation with a name such as 'C8.trivial', 'D4.regular', 'SO2.regular3'.
+
+    It also takes the private names from `describe` and `basis.with_rings`.
+    """
+    if "|" in name:
+        return representation(name.partition("|")[0])
+    if described := re.fullmatch(r"(\w+)\.(permuting|linear)\(([\w,]+)\)(.*)", name):
+        return _described(name, *described.groups())
     match = re.fullmatch(r"(\w+)\.(trivial|regular)([0-9]+)?", name)
     if not match:
         raise ValueError(f"a field is named like 'C8.regular' or 'SO2.regular3', got {name!r}")

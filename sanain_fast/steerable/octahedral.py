@@ -34,6 +34,13 @@ class OctahedralGroup(Group[str]):
     finite = True
     trivial = "A1"
 
+    def irreps(self) -> dict[str, str]:
+        return {name: name for name in _IRREPS}
+
+    def matrices(self, irrep: str, motions: Array) -> Array:
+        """Return the irrep's matrices for elements given as their matrices on (x, y, z)."""
+        return _IRREPS[irrep][np.einsum("gij,hij->gh", motions, ROTATIONS).argmax(1)]
+
     def regular(self, max_frequency: int | None) -> list[tuple[str, Array]]:
         return [
             (name, column * np.sqrt(len(column) / 24))
@@ -52,7 +59,7 @@ class OctahedralGroup(Group[str]):
             return [("T1", directions)]
         if frequency == 2:
             return [("E", _TRACELESS @ directions**2), ("T2", np.array([y * z, z * x, x * y]))]
-        raise ValueError("kernel_size must be at most 5 for the octahedral group")
+        raise ValueError(f"the cube's filters go up to frequency 2, got {frequency}")
 
     def couplings(self, target: str, source: str, stencil: str) -> list[Array]:
         return _couplings(target, source, stencil)

@@ -20,6 +20,7 @@ class Wave:
 
 
 _REAL, _COMPLEX = (1,), (1, 1j)
+MAX_FREQUENCY = 15  # of an SO(2) irrep
 
 
 class PlanarGroup(Group[Wave]):
@@ -37,6 +38,22 @@ class PlanarGroup(Group[Wave]):
         self.turns = turns
         self.reflects = reflects
         self.finite = turns is not None
+
+    def irreps(self) -> dict[str, Wave]:
+        """Return the irreps by frequency. Those that a reflection negates end in "i"."""
+        waves = {}
+        for m in range(MAX_FREQUENCY + 1 if self.turns is None else self.turns // 2 + 1):
+            real = m == 0 or 2 * m == self.turns
+            waves[str(m)] = Wave(m, _REAL if real else _COMPLEX)
+            if real and self.reflects:
+                waves[f"{m}i"] = Wave(m, (1j,))
+        return waves
+
+    def matrices(self, irrep: Wave, motions: Array) -> Array:
+        """Return the irrep's matrices for elements given as their matrices on (x, y)."""
+        turns = (motions[:, 1, 1] - 1j * motions[:, 0, 1]) ** irrep.frequency
+        axes = np.where(np.linalg.det(motions)[:, None] > 0, irrep.axes, np.conj(irrep.axes))
+        return np.einsum("o,g,gi->goi", np.conj(irrep.axes), turns, axes).real
 
     def regular(self, max_frequency: int | None) -> list[tuple[Wave, Array]]:
         if self.turns is None:

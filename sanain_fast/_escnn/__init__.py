@@ -1,0 +1,1 @@
+"""Everything the package knows about escnn. Only a call to `accelerate` imports it."""

@@ -1,0 +1,102 @@
+"""How an accelerated model is held to its escnn original."""
+
+from functools import cache
+
+import torch
+from escnn import gspaces
+from escnn import nn as enn
+
+import sanain_fast as sf
+from sanain_fast._escnn.bridge import call_on_tensor
+from tests.harness import poisoned, relative_error, running_on
+
+TOLERANCE = 1e-4
+
+
+@cache
+def space(group):
+    if group == "O":
+        return gspaces.octaOnR3()
+    turns = -1 if group in ("SO2", "O2") else int(group[1:])
+    build = gspaces.flipRot2dOnR2 if group[0] in "DO" else gspaces.rot2dOnR2
+    return build(turns, maximum_frequency=4)
+
+
+def field(group, kind):
+    """The kind "t" is trivial, "r" regular (to frequency 2 for SO2), and a tuple names an irrep."""
+    if kind == "t":
+        return space(group).trivial_repr
+    if kind == "r" and group == "SO2":
+        so2 = space(group).fibergroup
+        return so2.spectral_regular_representation(*so2.bl_irreps(2))
+    return space(group).regular_repr if kind == "r" else space(group).fibergroup.irrep(*kind)
+
+
+def fields(group, kinds):
+    return enn.FieldType(space(group), [field(group, kind) for kind in kinds])
+
+
+def conv(source, target, kernel_size=3, **options):
+    """A convolution with a bias that is not zero, and without escnn's slow initialisation."""
+    kind = enn.R2Conv if source.gspace.dimensionality == 2 else enn.R3Conv
+    layer = kind(source, target, kernel_size, initialize=False, **options)
+    for parameter in layer.parameters():
+        parameter.data.normal_(std=(target.size / len(layer.weights)) ** 0.5)
+    return layer
+
+
+def shaken(model):
+    """Move the norms' parameters off 1 and 0, where a mistake would not show."""
+    for name, parameter in model.named_parameters():
+        if not name.endswith("weights"):
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    return model
+
+
+def routes(fast):
+    return [row.route for row in fast.acceleration_report]
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten().double() for tensor in tensors])
+
+
+def evaluate(model, x):
+    x = x.clone().requires_grad_()
+    y = call_on_tensor(model, x.clone())
+    seed = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+    return y, *torch.autograd.grad((y * seed).sum(), [x, *model.parameters()], retain_graph=True)
+
+
+def assert_same_state(fast, model):
+    ours, theirs = fast.state_dict(), model.state_dict()
+    assert list(ours) == list(theirs)
+    for name in ours:
+        torch.testing.assert_close(ours[name], theirs[name], rtol=TOLERANCE, atol=TOLERANCE)
+
+
+def assert_same_call(fast, model, x):
+    (y, to_x, *grads), (true_y, true_to_x, *true_grads) = evaluate(fast, x), evaluate(model, x)
+    assert y.dtype == true_y.dtype
+    assert relative_error(y, true_y) <= TOLERANCE
+    assert relative_error(to_x, true_to_x) <= TOLERANCE
+    for grad, true in zip(grads, true_grads, strict=True):
+        # A bias in front of a norm has no gradient but rounding noise, hence the floor.
+        floor = 0.01 * flat(true_grads).norm()
+        assert (grad - true).norm() <= TOLERANCE * max(true.norm(), floor)
+
+
+def assert_same(fast, model, x):
+    """Compare outputs, gradients and running statistics, in training and then in `eval()`."""
+    for training in (True, False):
+        assert_same_call(fast.train(training), model.train(training), x)
+        assert_same_state(fast, model)
+
+
+def accelerated(model, *sizes, backend="native"):
+    """Return the accelerated model, once checked, and the op calls of its two forward passes."""
+    fast = sf.accelerate(shaken(model))
+    x = torch.randn(3, model.in_type.size, *sizes) + 0.5
+    with running_on(backend) as calls, poisoned():
+        assert_same(fast, model, x)
+    return fast, {op: count // 2 for (op, _), count in calls.items()}
