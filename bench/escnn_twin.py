@@ -1,4 +1,4 @@
-"""The same network in real escnn, with the same weights: the benchmark's peer, the tests' oracle."""
+"""Our network in real escnn, with the same weights: the benchmark's peer, the tests' oracle."""
 
 import copy
 from collections.abc import Callable
@@ -132,7 +132,7 @@ def _replaced(module: nn.Module, kind: type, replace: Callable[[Any], nn.Module]
 
 
 def twin(model: nn.Module, weights: bool = True) -> nn.Module:
-    """Rebuild our layers in escnn. Without `weights`, escnn draws the filters as it usually does."""
+    """Rebuild our layers in escnn. Without `weights`, escnn draws the filters itself."""
 
     def convert(layer: SteerableLayer) -> Steps:
         if isinstance(layer, snn.SteerableConv):

@@ -11,7 +11,8 @@ matrices in the same way. One program computes a tile of field pairs × slots, o
 
 import triton
 import triton.language as tl
-from sanain_fast.kernels._common import inline, kernel
+
+from ._common import inline, kernel
 
 # The interpreter multiplies float32 in full, whatever the precision asked for.
 _COMPILED = tl.constexpr(not triton.knobs.runtime.interpret)

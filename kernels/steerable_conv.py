@@ -16,8 +16,9 @@ Pixels are counted in 32 bits and addresses in 64. No two programs write the sam
 
 import triton
 import triton.language as tl
-from sanain_fast.kernels._common import inline, kernel
-from sanain_fast.kernels.expand_filter import operand
+
+from ._common import inline, kernel
+from .expand_filter import operand
 
 QUAD = tl.constexpr(4)  # the fields that lie side by side in a spectrum
 

@@ -83,7 +83,7 @@ class Op:
         forward: Callable[..., Outputs],
         backward: Callable[..., Gradients],
         empty_like: Callable[[Tensor], Tensor] = contiguous_like,
-    ) -> Callable[..., Outputs]:
+    ) -> Callable[..., Any]:
         """Make a differentiable, traceable function out of two functions on real memory.
 
         Args:

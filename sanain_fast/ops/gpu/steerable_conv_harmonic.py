@@ -86,10 +86,11 @@ def _tiles(plan: Plan, bits: int, wide_layer: bool) -> tuple[dict[str, int], dic
         return plan.products > 1 and sums * bits <= 160 * 16 and operands <= 96 * 1024
 
     pixels = next(filter(fits, (64, 32)), 16)
-    stages = 2 if DEPTH * 2 < plan.reach <= DEPTH * 3 or bits > 16 else 3
-    forward = {"PIXELS": pixels, "FIELDS": fields, "num_stages": stages}
+    stages = 1 if bits == 64 else 3
+    large_stage = 2 * DEPTH < plan.reach <= 3 * DEPTH or bits == 32  # as a 3×3 filter's whole turn
+    forward = {"PIXELS": pixels, "FIELDS": fields, "num_stages": min(stages, 3 - large_stage)}
     fields = max(fields, (32 * teams if bits == 16 else 16) // plan.rows)
-    return shared | forward, shared | {"PIXELS": 16, "FIELDS": fields, "num_stages": 3}
+    return shared | forward, shared | {"PIXELS": 16, "FIELDS": fields, "num_stages": stages}
 
 
 def _bundled(matrix: Array, bundle: int) -> Array:

@@ -29,7 +29,7 @@ def _prologue(args: Sequence[Any], statistics: Tensor) -> steerable_conv.Prologu
 def forward(*args: Any) -> tuple[Tensor, Tensor]:
     norm_args, conv_args = split(args)
     statistics = field_norm_act.run_forward(norm_args, None)
-    rest = (*conv_args, _prologue(args, statistics))
+    rest: list[Any] = [*conv_args, _prologue(args, statistics)]
     return steerable_conv.forward(args[0], *rest), statistics
 
 
@@ -38,7 +38,7 @@ def backward(
 ) -> Gradients:
     norm_args, conv_args = split(args)
     conv_needs = [any(needs[:3]), *needs[5:]]
-    rest = (*conv_args, _prologue(args, constants[0]))
+    rest: list[Any] = [*conv_args, _prologue(args, constants[0])]
     inner, *conv_grads = steerable_conv.backward(grads, [], conv_needs, args[0], *rest)
     if inner is None:
         return [None] * 5 + conv_grads

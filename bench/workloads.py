@@ -1,0 +1,86 @@
+"""The benchmark's networks, their peers, and what is timed on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import sanain_fast as sf
+
+# One input's shape, then the batch on a CPU and on a GPU.
+WORKLOADS = {
+    "affnist": ((1, 40, 40), 32, 64),
+    "sim2mnist": ((1, 96, 96), 16, 64),
+    "cifar10": ((3, 32, 32), 16, 128),
+    "imagenet": ((3, 224, 224), 1, 16),
+    "shrec17": ((1, 64, 64, 64), 1, 32),
+}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def input_shape(workload: str, device: str = DEVICE) -> tuple[int, ...]:
+    shape, cpu_batch, gpu_batch = WORKLOADS[workload]
+    return cpu_batch if device == "cpu" else gpu_batch, *shape
+
+
+class ChannelsLast(nn.Module):
+    """Runs a plain network in the layout that oneDNN and cuDNN prefer."""
+
+    def __init__(self, network: Any, ndim: int) -> None:
+        super().__init__()
+        self.layout = torch.channels_last if ndim == 2 else torch.channels_last_3d
+        self.network = network.to(memory_format=self.layout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x.clone(memory_format=self.layout))
+
+
+def build(row: str, backbone: nn.Module, weights: bool = True) -> nn.Module:
+    """Return a row's model. All but Augerino's compute what SANAIN does around `backbone`."""
+    ndim = backbone.stem._ndim
+    if row == "ours":
+        return sf.SANAIN(backbone)
+    if row.startswith("Augerino"):
+        network = ChannelsLast(sf.models.plain(backbone), ndim)
+        return sf.models.Augerino(network, int(row.split()[1]), "averaged", ndim)
+
+    from bench.escnn_twin import exported, twin  # the other rows work without escnn
+
+    if row == "escnn export":
+        return sf.SANAIN(ChannelsLast(exported(backbone), ndim))
+    network = twin(backbone, weights)
+    if row == "escnn compile":
+        torch.compiler.reset()
+        torch._dynamo.config.recompile_limit = 256  # its layers share their code
+        network.compile(dynamic=False)
+    return sf.SANAIN(network)
+
+
+def wait() -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def training_step(model: nn.Module, x: Tensor) -> Callable[[], None]:
+    optimizer = torch.optim.Adam(model.train().parameters(), 1e-4, fused=True)
+    target = torch.randint(10, x.shape[:1], device=x.device)
+
+    def step() -> None:
+        model(x, target).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        wait()
+
+    return step
+
+
+def inference(model: nn.Module, x: Tensor) -> Callable[[], None]:
+    model.eval()
+
+    @torch.no_grad()
+    def predict() -> None:
+        model(x)
+        wait()
+
+    return predict

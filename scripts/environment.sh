@@ -1,0 +1,27 @@
+# Sourced by the other scripts, from the repository's root.
+#
+# PYTHON   the interpreter to start from (default: python3)
+# TORCH    the torch to install (default: the release that the tests run on)
+
+# enter FOLDER PIP_ARGUMENT...: activate the virtual environment in FOLDER, and install these with
+# torch. That is skipped while nothing that the build reads has changed.
+enter() {
+    local folder=$1 stamp
+    shift
+    [ -x "$folder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder"
+    . "$folder/bin/activate"
+    set -- "${TORCH:-torch==2.13.0}" "$@"
+    stamp=$({ echo "$*"; find csrc -type f -exec cat {} +; cat setup.py pyproject.toml; } | cksum)
+    if [ "$stamp" != "$(cat "$folder/stamp" 2>/dev/null)" ] || ! ls sanain_fast/*.so &>/dev/null; then
+        echo "Installing into $folder and building the kernels. This takes a few minutes, once." >&2
+        python -m pip install --quiet "$@"
+        echo "$stamp" >"$folder/stamp"
+    fi
+}
+
+# escnn's own requirements take a Fortran compiler. It runs without that one.
+enter_with_test_tools() {
+    export SANAIN_REQUIRE_NATIVE=1
+    enter .venv-test --editable ".[test]"
+    python -m pip install --quiet --no-deps escnn==1.0.11
+}
