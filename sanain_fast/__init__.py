@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sanain_fast import models, nn
+    from sanain_fast import evaluation, models, nn
     from sanain_fast._escnn.convert import accelerate
     from sanain_fast.nn import SANAIN
     from sanain_fast.ops.backends import use_backend
     from sanain_fast.training.run_folder import load
 
 __version__ = "0.1.0"
-__all__ = ["SANAIN", "accelerate", "load", "models", "nn", "use_backend"]
+__all__ = ["SANAIN", "accelerate", "evaluation", "load", "models", "nn", "use_backend"]
 
 _HOMES = {
     "SANAIN": "nn",

@@ -1,7 +1,8 @@
 """Checks of plain arguments, with errors that name the argument."""
 
+import math
 from collections.abc import Collection, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -10,6 +11,14 @@ def whole_number(name: str, value: object, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(value)
+
+
+def number(name: str, value: object, least: float) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not least <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least {least}, got {value}")
+    return float(value)
 
 
 def per_axis(name: str, value: int | Sequence[int], ndim: int, least: int) -> tuple[int, ...]:

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sanain_fast._checks import one_of
+from sanain_fast._checks import number, one_of
 from sanain_fast.models.affine import AffineAverage, BaselineOutput, generators
-from sanain_fast.nn.sanain import _number
 
 _WIDEST_REWARDED = 10
 
@@ -52,7 +51,7 @@ class Augerino(AffineAverage):
         super().__init__(backbone, basis, copies, eval_sampling)
         one_of("form", form, ("released", "averaged"))
         self.form = form
-        self.range_weight = _number("range_weight", range_weight, 0)
+        self.range_weight = number("range_weight", range_weight, 0)
         self.raw_width = nn.Parameter(torch.zeros(len(basis)))
 
     def _bounds(self) -> Tensor:

@@ -1,7 +1,6 @@
 """SANAIN: a backbone averaged over copies of its input, stretched by a learned amount."""
 
 import math
-from numbers import Real
 from typing import NamedTuple
 
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast._checks import one_of, whole_number
+from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast._escnn.bridge import call_on_tensor
 from sanain_fast.nn.backbone import Backbone
 from sanain_fast.ops import checks
@@ -23,14 +22,6 @@ class SANAINOutput(NamedTuple):
     cross_entropy: Tensor
     theta: Tensor
     variance: Tensor
-
-
-def _number(name: str, value: object, least: float) -> float:
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not least <= float(value) < math.inf:
-        raise ValueError(f"{name} must be finite and at least {least}, got {value}")
-    return float(value)
 
 
 class SANAIN(nn.Module):
@@ -69,11 +60,11 @@ class SANAIN(nn.Module):
         self.backbone = backbone
         self.copies = whole_number("copies", copies, 1)
         self.scaling = scaling
-        self.range_weight = _number("range_weight", range_weight, 0)
-        self.variance_weight = _number("variance_weight", variance_weight, 0)
+        self.range_weight = number("range_weight", range_weight, 0)
+        self.variance_weight = number("variance_weight", variance_weight, 0)
         self.eval_sampling = eval_sampling
 
-        theta = max(math.log(_number("init_range", init_range, 1)), 1e-20)  # softplus is never 0
+        theta = max(math.log(number("init_range", init_range, 1)), 1e-20)  # softplus is never 0
         raw = torch.tensor(math.log(math.expm1(theta)))
         self.raw_theta: Tensor = nn.Parameter(raw) if learn_range else nn.Buffer(raw)
 
