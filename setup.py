@@ -95,6 +95,7 @@ def ninja_file(module: Path, nvcc: str | None) -> str:
     objects["nanobind.o"] = home / "src/nb_combined.cpp", [*binding, "-Os"]
     objects["binding.o"] = CSRC / "binding.cpp", [*binding, "-Os"]
     objects["runtime.o"] = CSRC / "runtime.cpp", cxx
+    objects["pool.o"] = CSRC / "pool.cpp", cxx
     for variant, options in VARIANTS.items():
         for source in sorted(CSRC.glob("cpu/*.cpp")):
             command = [*cxx, *openmp, f"-DSANAIN_VARIANT={variant}", *options]

@@ -9,7 +9,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 @pytest.fixture
 def measure(benchmark):
-    """Time a function for about two seconds, after one call to warm up, and label the result."""
+    """Time a function for about four seconds, after one call to warm up, and label the result."""
 
     def run(function, table, case, row, **figures):
         benchmark.group = f"{table}: {case}"
@@ -17,7 +17,7 @@ def measure(benchmark):
         function()
         start = time.perf_counter()
         function()
-        rounds = min(max(round(2 / (time.perf_counter() - start)), 3), 100)
+        rounds = min(max(round(4 / (time.perf_counter() - start)), 3), 100)
         benchmark.pedantic(function, rounds=rounds)
 
     return run

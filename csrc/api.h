@@ -49,6 +49,7 @@ struct ConvPass {
   Extent stride, padding;
   Extent spread;  // the input is read as if spread - 1 zeros lay between its pixels
   Index dilation;
+  Index filters;                          // the weights of one pair of fields
   Index weight_step_in, weight_step_out;  // between fields, in `weight` and `weight_grad`
   const void* input;
   const void* weight;

@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "pool.h"
 #include "runtime.h"
 
 namespace nb = nanobind;
@@ -59,7 +60,8 @@ void conv(const HarmonicForm& form, bool transposed, Extent stride, Extent paddi
   const Index steps[] = {Index(weight.shape(1) * weight.shape(2)), Index(weight.shape(2))};
   const ConvPass pass{&form, Index(input.shape(0)), fields[!transposed], fields[transposed],
                       spatial(input), spatial(output.is_valid() ? output : partner),
-                      stride, padding, spread, dilation, steps[!transposed], steps[transposed],
+                      stride, padding, spread, dilation, Index(weight.shape(2)),
+                      steps[!transposed], steps[transposed],
                       data(input), data(weight), data(bias), data.fresh(output), data(partner),
                       data(weight_grad), prologues[transposed], prologues[!transposed]};
   nb::gil_scoped_release released;
@@ -123,6 +125,17 @@ void moments_backward(Array outputs, Array target, Array mean_grad, Array varian
                               data(entropy_grad), data(outputs_grad), threads);
 }
 
+// Returns a tensor in the pool's memory, or None.
+nb::object pooled(const std::vector<std::size_t>& shape, bool doubles) {
+  std::size_t bytes = doubles ? sizeof(double) : sizeof(float);
+  for (std::size_t size : shape) bytes *= size;
+  void* data = pool::take(bytes);
+  if (!data) return nb::none();
+  const nb::capsule owner(data, pool::give_back);
+  return nb::cast(nb::ndarray<nb::pytorch>(data, shape.size(), shape.data(), owner, nullptr,
+                                           doubles ? nb::dtype<double>() : nb::dtype<float>()));
+}
+
 #ifdef SANAIN_CUDA
 void cuda_warp(Array x, Array scale, Array copies, std::uintptr_t stream) {
   const Arrays data(x, nb::device::cuda::value);
@@ -157,6 +170,7 @@ NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("instruction_set", instruction_set);
   module.def("use_instruction_set", use_instruction_set);
+  module.def("pooled", pooled);
   define(module, "conv", conv);
   define(module, "field_norm_act", field_norm_act);
   define(module, "warp", warp);

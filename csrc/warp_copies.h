@@ -22,27 +22,33 @@ struct Position {
   Index along[N];
 };
 
+// What one output position reads along one axis.
+template <typename T>
+struct Tap {
+  Index left;  // the taps are left and left + 1, and either may lie outside
+  T fraction;
+  T slope;  // how fast that place moves with σ
+};
+
+template <typename T, int N>
+struct Taps {
+  Tap<T> along[N];
+};
+
 template <typename T>
 struct StretchedAxis {
-  struct Tap {
-    Index left;  // the taps are left and left + 1, and either may lie outside
-    T fraction;
-  };
-
   Index size;
   double sigma, centre, rate;
 
-  SANAIN_SHARED Tap tap(Index p) const {
+  SANAIN_SHARED Tap<T> tap(Index p) const {
     const double shift = (double(p) - centre) * rate, whole = floor(shift);
-    if (!(fabs(whole) <= double(size))) return {-2, T(0)};  // far outside, or NaN
-    return {p + Index(whole), T(shift - whole)};
+    const T slope = T((centre - double(p)) * (rate + 1) * (rate + 1));
+    if (!(fabs(whole) <= double(size))) return {-2, T(0), slope};  // far outside, or NaN
+    return {p + Index(whole), T(shift - whole), slope};
   }
 
-  // How fast the place that p reads moves with σ.
-  SANAIN_SHARED T slope(Index p) const { return T((centre - double(p)) * (rate + 1) * (rate + 1)); }
-
   SANAIN_SHARED T weight(Index p, Index q) const {
-    const Tap t = tap(p);
+    const Tap<T> t = tap(p);
     return t.left == q ? 1 - t.fraction : t.left + 1 == q ? t.fraction : T(0);
   }
 
@@ -66,16 +72,24 @@ class Stretch {
     }
   }
 
-  // The stretched plane at p. Taps of weight 0 are not read, so σ = 1 copies the input.
-  SANAIN_SHARED T value(const T* plane, const Position<N>& p) const {
+  SANAIN_SHARED Taps<T, N> taps(const Position<N>& p) const {
+    Taps<T, N> found;
+    for (int a = 0; a < N; ++a) found.along[a] = axes_[a].tap(p.along[a]);
+    return found;
+  }
+
+  SANAIN_SHARED const StretchedAxis<T>& last_axis() const { return axes_[N - 1]; }
+
+  // One pixel of the stretched plane. Taps of weight 0 are not read, so σ = 1 copies the input.
+  SANAIN_SHARED T value(const T* plane, const Taps<T, N>& p) const {
     return interpolate<0, -1>(plane, 0, p);
   }
 
   // Adds grad · ∂value/∂σ to each axis's sum.
   template <int A = 0>
-  SANAIN_SHARED void add_scale_grad(const T* plane, const Position<N>& p, T grad,
+  SANAIN_SHARED void add_scale_grad(const T* plane, const Taps<T, N>& p, T grad,
                                     double* sums) const {
-    sums[A] += grad * axes_[A].slope(p.along[A]) * interpolate<0, A>(plane, 0, p);
+    sums[A] += grad * p.along[A].slope * interpolate<0, A>(plane, 0, p);
     if constexpr (A + 1 < N) add_scale_grad<A + 1>(plane, p, grad, sums);
   }
 
@@ -99,11 +113,11 @@ class Stretch {
  private:
   // Interpolates along axis A and those after it, but takes the difference along `Differ`.
   template <int A, int Differ>
-  SANAIN_SHARED T interpolate(const T* plane, Index offset, const Position<N>& p) const {
+  SANAIN_SHARED T interpolate(const T* plane, Index offset, const Taps<T, N>& p) const {
     if constexpr (A == N) {
       return plane[offset];
     } else {
-      const auto tap = axes_[A].tap(p.along[A]);
+      const Tap<T> tap = p.along[A];
       T sum = 0;
       for (int right = 0; right < 2; ++right) {
         const Index q = tap.left + right;

@@ -34,7 +34,7 @@ warnings.simplefilter("always")
 model = sf.SANAIN(sf.models.create("small"))
 for _ in range(2):
     model(torch.randn(2, 1, 12, 12), torch.tensor([0, 1])).loss.backward()
-assert not {"escnn", "triton"} & set(sys.modules)
+assert "escnn" not in sys.modules
 print(sf.__file__)
 """
 

@@ -33,7 +33,7 @@ class Matrices {
         const int count = int(std::min<Index>(kPanel, width - done));
         const Panel panel{chunk_size_, first_column + done, first_row * chunk_, count,
                           int(round_up(count, kNarrowLanes)), rows};
-        for (int c = 0; c < count; ++c) places_.push_back({chunk_size_ + c, panel.step});
+        for (int c = 0; c < count; ++c) places_.push_back({chunk_size_ + c, panel.step, count - c});
         panels_.push_back(panel);
         chunk_size_ += whole_lines(chunk_ * rows * panel.step);
       }
@@ -50,18 +50,33 @@ class Matrices {
   Index tile_row(Index field, int row) const { return rows_[row].first + field * rows_[row].step; }
 
   void pack(real* packed, Index chunk) const {
-    const real* weight = static_cast<const real*>(pass_.weight);
     std::fill_n(packed + chunk * chunk_size_, chunk_size_, real(0));
-    for_entries(chunk, [=](Index at, Index from, real factor) { packed[at] += factor * weight[from]; });
+    for_strips(chunk, [&](real* strip, Index weights, Index field, Index out, int count) {
+      const real* from = static_cast<const real*>(pass_.weight) + weights;
+      for (int o = 0; o < count; ++o, from += pass_.weight_step_out)
+        for (Index filter = 0; filter < pass_.filters; ++filter)
+          strip[filter * kLanes + o] = from[filter];
+      for_entries(packed, chunk, field, out, count, [=](real* at, Index i, int n, real factor) {
+        store_first(at, load_first(at, n) + factor * load_first(strip + i, n), n);
+      });
+    });
   }
 
-  // Adds up the workers' gradients, which lie `step` apart, and takes the sum to the weights.
-  void unpack(real* grads, int workers, Index step, Index chunk) const {
+  // Adds up `count` gradients that follow each other, and takes the sum to the weights.
+  void unpack(real* grads, Index count, Index chunk) const {
     real* sum = grads + chunk * chunk_size_;
-    for (int worker = 1; worker < workers; ++worker)
-      for (Index i = 0; i < chunk_size_; ++i) sum[i] += sum[worker * step + i];
-    real* weight = static_cast<real*>(pass_.weight_grad);
-    for_entries(chunk, [=](Index at, Index to, real factor) { weight[to] += factor * grads[at]; });
+    for (Index other = 1; other < count; ++other)
+      for (Index i = 0; i < chunk_size_; ++i) sum[i] += sum[other * size() + i];
+    for_strips(chunk, [&](real* strip, Index weights, Index field, Index out, int outs) {
+      std::fill_n(strip, pass_.filters * kLanes, real(0));
+      for_entries(grads, chunk, field, out, outs, [=](real* at, Index i, int n, real factor) {
+        store_first(strip + i, load_first(strip + i, n) + factor * load_first(at, n), n);
+      });
+      real* to = static_cast<real*>(pass_.weight_grad) + weights;
+      for (int o = 0; o < outs; ++o, to += pass_.weight_step_out)
+        for (Index filter = 0; filter < pass_.filters; ++filter)
+          to[filter] = strip[filter * kLanes + o];
+    });
   }
 
   // sums[column][kTile] gains this chunk's share, or starts from it for the first chunk.
@@ -103,22 +118,34 @@ class Matrices {
   };
   struct Place {
     Index offset, step;
+    int left;  // the panel's columns from this one on
   };
 
-  // Calls body(place in the matrices, place in the weights, factor) for the chunk's entries.
+  // A strip is the weights of one input field and a vector of output fields, as [filter][kLanes].
+  // Calls body(room for it, its place in the weights, field in the chunk, first output, outputs).
   template <typename Body>
-  SANAIN_INLINE void for_entries(Index chunk, Body body) const {
-    const Index fields = fields_in(chunk), step_in = pass_.weight_step_in;
-    for (Index out = 0; out < pass_.fields_out; ++out) {
-      const Index weights = out * pass_.weight_step_out + chunk * chunk_ * step_in;
-      for (const auto& [filter, product, row, factor] : pass_.form->entries) {
-        const Place place = places_[product * pass_.fields_out + out];
-        const Index at = chunk * chunk_size_ + place.offset + rows_[row].in_block * place.step;
-        const Index step = rows_[row].step * place.step;
-        for (Index f = 0; f < fields; ++f)
-          body(at + f * step, weights + f * step_in + filter, real(factor));
+  SANAIN_INLINE void for_strips(Index chunk, Body body) const {
+    std::vector<real> strip(pass_.filters * kLanes);
+    for (Index out = 0; out < pass_.fields_out; out += kLanes)
+      for (Index field = 0; field < fields_in(chunk); ++field)
+        body(strip.data(),
+             out * pass_.weight_step_out + (chunk * chunk_ + field) * pass_.weight_step_in, field,
+             out, int(std::min<Index>(kLanes, pass_.fields_out - out)));
+  }
+
+  // Calls body(place in the matrices, place in the strip, lanes, factor) for a strip's entries.
+  template <typename Body>
+  SANAIN_INLINE void for_entries(real* matrices, Index chunk, Index field, Index out, int count,
+                                 Body body) const {
+    for (const auto& [filter, product, row, factor] : pass_.form->entries)
+      for (int o = 0; o < count;) {
+        const Place& place = places_[product * pass_.fields_out + out + o];
+        const Index line = rows_[row].in_block + field * rows_[row].step;
+        const int lanes = std::min(count - o, place.left);
+        body(matrices + chunk * chunk_size_ + place.offset + line * place.step,
+             filter * kLanes + o, lanes, real(factor));
+        o += lanes;
       }
-    }
   }
 
   const ConvPass& pass_;

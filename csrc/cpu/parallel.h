@@ -1,26 +1,37 @@
-// Threads and their scratch memory. Work is split by worker number alone, so a result depends on
-// the number of threads but never on their timing.
+// Threads and their scratch memory. Which thread takes an item depends on timing, so an item's
+// result must not depend on the thread.
 #pragma once
+
+#include <atomic>
 
 #include "simd.h"
 
 namespace sanain::SANAIN_VARIANT {
 
-// Calls body(worker, begin, end) for equal shares of [0, count). The body must not throw.
-template <typename Body>
-void parallel_ranges(Index count, int threads, Body body) {
-  const int workers = int(std::min<Index>(threads, count));
-#pragma omp parallel for schedule(static, 1) num_threads(threads) if (workers > 1)
-  for (int worker = 0; worker < workers; ++worker)
-    body(worker, count * worker / workers, count * (worker + 1) / workers);
-}
-
-// Calls body(worker, i) for each i in [0, count).
+// Calls body(worker, i) for each i in [0, count). The body must not throw.
+//
+// A worker starts on its own equal share, which it may have in its cache from an earlier loop. It
+// then helps the others, since cores seldom run equally fast.
 template <typename Body>
 void parallel_for(Index count, int threads, Body body) {
-  parallel_ranges(count, threads, [&](int worker, Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) body(worker, i);
-  });
+  struct alignas(64) Share {
+    std::atomic<Index> next;
+    Index end;
+  };
+  const int workers = int(std::min<Index>(threads, count));
+  const Index grain = std::max<Index>(1, count / (32 * threads));
+  std::vector<Share> shares(workers);
+  for (int w = 0; w < workers; ++w)
+    shares[w].next = count * w / workers, shares[w].end = count * (w + 1) / workers;
+#pragma omp parallel for schedule(static, 1) num_threads(threads) if (workers > 1)
+  for (int worker = 0; worker < workers; ++worker)
+    for (int turn = 0; turn < workers; ++turn) {
+      Share& share = shares[(worker + turn) % workers];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const Index first = share.next.fetch_add(grain, std::memory_order_relaxed);
+        for (Index i = first; i < std::min(first + grain, share.end); ++i) body(worker, i);
+      }
+    }
 }
 
 // Rounds a number of elements up to whole cache lines.

@@ -5,6 +5,8 @@
 // input fields it makes the tile's rows, which never leave the cache, and multiplies them by the
 // matrices. With a partner, the same rows also give the weights' gradient. So the backward pass
 // is this one pass, over the output's gradient, with the layer's input as the partner.
+#include <utility>
+
 #include "conv_rows.h"
 #include "kernels.h"
 
@@ -25,31 +27,36 @@ class Convolution {
         padded_columns_((ceil_div(matrices_.columns() + kNarrowLanes, kLanes) | 1) * kLanes) {}
 
   void run() const {
-    const int workers = int(std::min<Index>(threads_, stage_.pieces()));
+    const Index pieces = stage_.pieces(), runs = count_runs();
+    const Index workers = std::min<Index>(threads_, runs);
     const Index packed_size = pass_.output ? matrices_.size() : 0;
     const Index grad_size = pass_.partner ? matrices_.size() : 0;
     const Index sums_size = padded_columns_ * kTile;
-    const Index each = whole_lines(grad_size + stage_.size() + rows_.size() + 2 * sums_size +
-                                   field_size_ * kTile);
-    real* const packed = scratch_reals(packed_size + workers * each);
-    real* const first_worker = packed + packed_size;
+    const Index each =
+        whole_lines(stage_.size() + rows_.size() + 2 * sums_size + field_size_ * kTile);
+    real* const packed = scratch_reals(packed_size + runs * grad_size + workers * each);
+    real* const grads = packed + packed_size;
 
     if (pass_.output)
       parallel_for(matrices_.chunks(), threads_, [&](int, Index c) { matrices_.pack(packed, c); });
-    parallel_ranges(stage_.pieces(), threads_, [&](int worker, Index begin, Index end) {
-      Memory m{packed, first_worker + worker * each};
-      m.stage = m.grad + grad_size;
+    std::vector<char> started(workers);
+    parallel_for(runs, threads_, [&](int worker, Index run) {
+      Memory m{packed, grads + run * grad_size, grads + runs * grad_size + worker * each};
       m.rows = m.stage + stage_.size();
       m.sums = m.rows + rows_.size();
       m.partner = m.sums + sums_size;
       m.field = m.partner + sums_size;
-      std::fill_n(m.grad, grad_size + stage_.staged_size(), real(0));
-      std::fill_n(m.sums, sums_size, real(0));
-      for (Index piece = begin; piece < end; ++piece) run_piece(m, stage_.piece(piece));
+      if (!std::exchange(started[worker], true)) {
+        std::fill_n(m.stage, stage_.staged_size(), real(0));
+        std::fill_n(m.sums, sums_size, real(0));
+      }
+      std::fill_n(m.grad, grad_size, real(0));
+      for (Index piece = pieces * run / runs; piece < pieces * (run + 1) / runs; ++piece)
+        run_piece(m, stage_.piece(piece));
     });
     if (pass_.partner)
       parallel_for(matrices_.chunks(), threads_,
-                   [&](int, Index c) { matrices_.unpack(first_worker, workers, each, c); });
+                   [&](int, Index c) { matrices_.unpack(grads, runs, c); });
   }
 
  private:
@@ -62,6 +69,16 @@ class Convolution {
     real* partner;  // [kTile][padded_columns_]
     real* field;    // [field_size_][kTile]
   };
+
+  // A run of pieces has its own gradient, so that the sum's order is fixed. More runs balance the
+  // threads better, while each has enough pixels to pay for that memory.
+  Index count_runs() const {
+    if (!pass_.partner) return stage_.pieces();
+    const Index affordable = std::min(pass_.batch * plane_ / (512 * threads_),
+                                      (1 << 19) / matrices_.size());
+    const Index each = std::min(affordable, stage_.pieces() / threads_);
+    return std::min(stage_.pieces(), threads_ * (threads_ > 1 ? std::clamp<Index>(each, 1, 16) : 1));
+  }
 
   void run_piece(const Memory& m, const Piece& piece) const {
     stage_.fill(m.stage, piece);

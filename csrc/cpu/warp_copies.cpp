@@ -17,13 +17,25 @@ SANAIN_INLINE void for_pixels(const WarpView<real, N>& v, Body body) {
   }
 }
 
+// Calls body(pixel, its taps). Those along the width are the same in every row.
+template <int N, typename Body>
+SANAIN_INLINE void for_taps(const WarpView<real, N>& v, const Stretch<real, N>& stretch, Body body) {
+  const Index width = v.size.along[N - 1];
+  std::vector<Tap<real>> columns(width);
+  for (Index x = 0; x < width; ++x) columns[x] = stretch.last_axis().tap(x);
+  for (Index row = 0; row < v.pixels; row += width) {
+    Taps<real, N> taps = stretch.taps(v.position(row));
+    for (Index x = 0; x < width; ++x) taps.along[N - 1] = columns[x], body(row + x, taps);
+  }
+}
+
 template <int N>
 void forward(const WarpView<real, N> v, real* copies, int threads) {
   parallel_for(v.copies * v.batch * v.channels, threads, [=](int, Index plane) {
     const auto stretch = v.stretch(plane / v.channels);
     const real* from = v.plane(plane / v.channels, plane % v.channels);
     real* to = copies + plane * v.pixels;
-    for_pixels(v, [&](Index i, const Position<N>& p) { to[i] = stretch.value(from, p); });
+    for_taps(v, stretch, [&](Index i, const auto& taps) { to[i] = stretch.value(from, taps); });
   });
 }
 
@@ -45,8 +57,8 @@ void backward(const WarpView<real, N> v, const real* grad, real* x_grad, real* s
     double sums[N] = {};
     for (Index c = 0; c < v.channels; ++c) {
       const real *plane = v.plane(copy, c), *seed = grad + (copy * v.channels + c) * v.pixels;
-      for_pixels(v, [&](Index i, const Position<N>& p) {
-        stretch.add_scale_grad(plane, p, seed[i], sums);
+      for_taps(v, stretch, [&](Index i, const auto& taps) {
+        stretch.add_scale_grad(plane, taps, seed[i], sums);
       });
     }
     std::copy_n(sums, N, scale_grad + copy * N);

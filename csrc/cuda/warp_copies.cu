@@ -30,7 +30,9 @@ __global__ void __launch_bounds__(kBlock) forward(WarpView<T, N> v, T* copies) {
   for (Index i = first_element(); i < v.copies * v.batch * v.channels * v.pixels;
        i += element_step()) {
     const Index plane = i / v.pixels, copy = plane / v.channels;
-    copies[i] = v.stretch(copy).value(v.plane(copy, plane % v.channels), v.position(i % v.pixels));
+    const auto stretch = v.stretch(copy);
+    copies[i] =
+        stretch.value(v.plane(copy, plane % v.channels), stretch.taps(v.position(i % v.pixels)));
   }
 }
 
@@ -58,7 +60,7 @@ __global__ void __launch_bounds__(kBlock)
     const Stretch<T, N> stretch = v.stretch(copy);
     double sums[N] = {};
     for (Index i = job % parts * kBlock + threadIdx.x; i < elements; i += parts * kBlock)
-      stretch.add_scale_grad(v.plane(copy, i / v.pixels), v.position(i % v.pixels),
+      stretch.add_scale_grad(v.plane(copy, i / v.pixels), stretch.taps(v.position(i % v.pixels)),
                              grad[copy * elements + i], sums);
     for (int a = 0; a < N; ++a) shared[a][threadIdx.x] = sums[a];
     for (int half = kBlock / 2; half > 0; half /= 2) {

@@ -1,5 +1,6 @@
 """The compiled module behind the backend "native", and how tensors reach it."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -12,6 +13,8 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from sanain_fast.ops import backends
 from sanain_fast.reference._tensors import wide
+
+_POOLED_BYTES = 2**23  # the pool rounds up to 2 MiB
 
 # torch comes first, so that the module finds its OpenMP runtime loaded and shares the threads.
 native: Any
@@ -72,4 +75,11 @@ def call(function: Callable[..., None], *args: Any) -> None:
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """Return room for a kernel's result."""
-    return like.new_empty(shape, dtype=wide(like.dtype))
+    dtype = wide(like.dtype)
+    large = like.is_cpu and math.prod(shape) * dtype.itemsize >= _POOLED_BYTES
+    # In deterministic mode, torch's own allocator fills new memory.
+    if large and not torch.are_deterministic_algorithms_enabled():
+        tensor = native.pooled(shape, dtype == torch.float64)
+        if tensor is not None:
+            return tensor
+    return like.new_empty(shape, dtype=dtype)

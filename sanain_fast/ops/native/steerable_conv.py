@@ -129,7 +129,7 @@ def backward(
     basis = filter_basis(source, target, kernel_size, dilation)
     grad = working(grads[0])
     x_grad = bias_grad = None
-    weight_grad = empty(x, *weight.shape).zero_() if needs[1] else None
+    weight_grad = x.new_zeros(weight.shape, dtype=grad.dtype) if needs[1] else None
 
     # One transposed pass gives both gradients. With a stride it works mostly on inserted zeros,
     # so the weights' gradient is then cheaper from a pass of its own.
