@@ -22,6 +22,7 @@ _COMMANDS = {
     "eval": "score a run's model on labelled data",
     "predict": "classify files, and print CSV",
     "invariance": "measure how invariant a run's model is, with a table and a plot",
+    "shifts": "make the spectrum-fusion paper's tables and plots of error against shift",
     "export": "write a run's model as a torch.export program and as ONNX",
     "doctor": "show versions, devices and backends, and check the kernels",
 }

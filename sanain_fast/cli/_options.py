@@ -2,10 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from sanain_fast.training.settings import Settings, flag
 
 if TYPE_CHECKING:
     import torch
@@ -44,6 +47,31 @@ def add_batch_size(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="samples at once (default: 32)",
     )
+
+
+def add_settings(
+    parser: argparse.ArgumentParser,
+    only: Collection[str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> None:
+    """Add flags for the fields of `Settings`. `defaults` are for the help alone."""
+    chosen = [setting for setting in fields(Settings) if only is None or setting.name in only]
+    titles = dict.fromkeys(setting.metadata["group"] for setting in chosen)
+    groups = {title: parser.add_argument_group(title) for title in titles}
+    for setting in chosen:
+        options = dict(setting.metadata["argparse"])
+        default = (defaults or {}).get(setting.name, setting.default)
+        if default not in (None, ()) and default is not False:
+            options["help"] += f" (default: {default})"
+        groups[setting.metadata["group"]].add_argument(flag(setting.name), default=None, **options)
+
+
+def settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the settings that were given. Bad values are refused here, before the slow imports."""
+    given = {setting.name: getattr(args, setting.name, None) for setting in fields(Settings)}
+    given = {name: value for name, value in given.items() if value is not None}
+    Settings(**given)
+    return given
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -49,8 +49,6 @@ def _plot(errors: "InvarianceErrors", title: str) -> bytes:
 
 
 def run(args: argparse.Namespace) -> int:
-    _options.require("matplotlib", "the plot")
-
     import numpy as np
 
     from sanain_fast.evaluation.invariance import invariance_errors

@@ -2,11 +2,9 @@
 
 import argparse
 import time
-from dataclasses import fields
 from pathlib import Path
 
 from sanain_fast.cli import _options
-from sanain_fast.training.settings import Settings, flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,22 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="processes that read files (default: up to 8 for a set that streams)",
     )
     parser.add_argument("--tensorboard", action="store_true", help="also log to DIR/tensorboard")
-
-    titles = dict.fromkeys(setting.metadata["group"] for setting in fields(Settings))
-    groups = {title: parser.add_argument_group(title) for title in titles}
-    for setting in fields(Settings):
-        options = dict(setting.metadata["argparse"])
-        if setting.default not in (None, ()) and setting.default is not False:
-            options["help"] += f" (default: {setting.default})"
-        groups[setting.metadata["group"]].add_argument(flag(setting.name), default=None, **options)
+    _options.add_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.resume and args.out is None:
         raise ValueError("--resume needs --out, the folder of the run to continue")
-    given = {setting.name: getattr(args, setting.name) for setting in fields(Settings)}
-    given = {name: value for name, value in given.items() if value is not None}
-    Settings(**given)  # refuses bad values before the slow imports
+    given = _options.settings(args)
     if args.tensorboard:
         _options.require("tensorboard", "--tensorboard")
 

@@ -40,6 +40,7 @@ class Split:
         names: what to call each sample in a report.
         streams: whether `read` is slow enough to deserve worker processes.
         retrieval: whether to score it as a shape retrieval task too.
+        finish: the last step on a batch, after `transform`.
     """
 
     items: Any
@@ -49,6 +50,7 @@ class Split:
     names: Sequence[str] | None = None
     streams: bool = False
     retrieval: bool = False
+    finish: Callable[[Tensor], Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -68,6 +70,8 @@ class Split:
         if self.transform is not None:
             draws = [np.random.default_rng([index, *key]).random(DRAWS) for index in indices]
             x = self.transform(x, torch.from_numpy(np.stack(draws)).float())
+        if self.finish is not None:
+            x = self.finish(x)
         return x, torch.as_tensor(self.labels[indices], dtype=torch.int64)
 
     def batches(

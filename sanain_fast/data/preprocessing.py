@@ -28,29 +28,33 @@ class Preprocessing:
 
     Attributes:
         channels: how many the model takes.
-        size: its input's height and width, after the depth for volumes.
+        size: a sample's height and width, after the depth for volumes.
         value_range: the array values that become 0 and 1. Without it, and for image files, the
             type decides: 255 or 65535 is 1, and floats must be in [0, 1] already.
+        margin: zeros added on every side at the end, beyond `size`.
     """
 
     channels: int
     size: tuple[int, ...]
     value_range: tuple[float, float] | None = None
+    margin: int = 0
 
     def __post_init__(self) -> None:
-        if len(self.size) not in MAX_SIDE or min(self.shape) < 1:
+        if len(self.size) not in MAX_SIDE or min(self.channels, *self.size, self.margin + 1) < 1:
             raise ValueError(f"an input of shape {list(self.shape)} is no image or volume")
         if max(self.size) > (limit := MAX_SIDE[len(self.size)]):
             raise ValueError(f"--size {max(self.size)} is over the limit of {limit}")
+        if max(self.shape[1:]) > limit:
+            raise ValueError(f"--margin {self.margin} takes the input over the limit of {limit}")
         if self.channels > MAX_CHANNELS:
             raise ValueError(f"{self.channels} channels are over the limit of {MAX_CHANNELS}")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.channels, *self.size)
+        return (self.channels, *(side + 2 * self.margin for side in self.size))
 
     def __call__(self, sample: str | os.PathLike[str] | Image.Image | NDArray[Any]) -> Tensor:
-        """Return float32 [channels, *size] for an image file, a Pillow image or an array.
+        """Return float32 of `shape` for an image file, a Pillow image or an array.
 
         An array is [*spatial], [*spatial, channels] or [channels, *spatial].
         """
@@ -108,7 +112,10 @@ class Preprocessing:
             x = F.interpolate(x[None], inner, mode=mode, antialias=axes == 2)[0]
             gaps = [ours - side for ours, side in zip(self.size, inner, strict=True)]
             x = F.pad(x, [pad for gap in gaps[::-1] for pad in (gap // 2, math.ceil(gap / 2))])
-        return x.expand(self.shape).contiguous()
+        return self.with_margin(x).expand(self.shape).contiguous()
+
+    def with_margin(self, x: Tensor) -> Tensor:
+        return F.pad(x, [self.margin] * 2 * len(self.size)) if self.margin else x
 
 
 def span(array: NDArray[Any], name: str) -> tuple[float, float]:

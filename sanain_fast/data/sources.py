@@ -56,10 +56,22 @@ def canonical(source: str) -> str:
     return f"{name}:{path}" if path else name
 
 
-def read(source: str, size: int | None = None, preprocessing: Preprocessing | None = None) -> Data:
-    """Return the data with the splits that it came in."""
+def read(
+    source: str,
+    size: int | None = None,
+    preprocessing: Preprocessing | None = None,
+    margin: int = 0,
+) -> Data:
+    """Return the data with the splits that it came in. A given preprocessing has its own margin."""
     name, path = _parse(source)
-    return SOURCES[name](Request(path, size, preprocessing))
+    if preprocessing is not None:
+        margin, preprocessing = preprocessing.margin, replace(preprocessing, margin=0)
+    data = SOURCES[name](Request(path, size, preprocessing))
+    padded = replace(data.preprocessing, margin=margin)
+    splits = {
+        name: replace(split, finish=padded.with_margin) for name, split in data.splits.items()
+    }
+    return replace(data, splits=splits, preprocessing=padded)
 
 
 def complete(data: Data, source: str, seed: int) -> Data:

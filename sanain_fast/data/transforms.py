@@ -37,6 +37,17 @@ def place(x: Tensor, linear: Tensor, position: Tensor, side: int) -> Tensor:
     return F.grid_sample(x, grid, align_corners=False)
 
 
+def shifted(x: Tensor, offsets: Tensor) -> Tensor:
+    """Move each image or volume by whole pixels, `offsets` being [batch, axes]. Zeros come in."""
+    for axis, offset in enumerate(offsets.unbind(1), 2):
+        size = x.shape[axis]
+        source = torch.arange(size, device=x.device) - offset[:, None]
+        source = source.view(len(x), *(size if each == axis else 1 for each in range(1, x.ndim)))
+        inside = source.clamp(0, size - 1)
+        x = x.gather(axis, inside.expand_as(x)) * (inside == source)
+    return x
+
+
 def affnist_style(x: Tensor, draws: Tensor) -> Tensor:
     """Rotate within ±20°, shear within ±0.2, expand each axis by 0.8 to 1.2, and place in 40×40."""
     angle, shear, wide, tall = (2 * draws[:, :4] - 1).unbind(1)

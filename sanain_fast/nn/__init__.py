@@ -1,9 +1,10 @@
-"""Steerable layers on plain tensors, and SANAIN."""
+"""Steerable layers on plain tensors, SANAIN, and spectra."""
 
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.nn.fieldwise import Downsample, FieldActivation, FieldBatchNorm
 from sanain_fast.nn.invariant import InvariantPool
 from sanain_fast.nn.sanain import SANAIN, SANAINOutput
+from sanain_fast.nn.spectrum import FourierMellin, LogSpectrum
 from sanain_fast.steerable.fields import FieldType
 
 __all__ = [
@@ -12,7 +13,9 @@ __all__ = [
     "FieldActivation",
     "FieldBatchNorm",
     "FieldType",
+    "FourierMellin",
     "InvariantPool",
+    "LogSpectrum",
     "SANAINOutput",
     "SteerableConv",
 ]

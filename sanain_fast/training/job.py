@@ -19,9 +19,10 @@ from sanain_fast.evaluation.retrieval import retrieval_metrics
 from sanain_fast.evaluation.scores import scores
 from sanain_fast.ops import backends
 from sanain_fast.training import recipes, run_folder, storage
+from sanain_fast.training.backbones import fitting_backbone
 from sanain_fast.training.checkpoint import State
 from sanain_fast.training.loop import Trainer, seed_torch
-from sanain_fast.training.methods import fitting_backbone, method_named
+from sanain_fast.training.methods import method_named
 from sanain_fast.training.run_folder import Config
 from sanain_fast.training.settings import Settings, flag
 from sanain_fast.training.world import joined
@@ -34,7 +35,9 @@ _FREE_ON_RESUME = ("data", "epochs")  # the data may have moved, and the run may
 def _new(given: Mapping[str, Any]) -> tuple[Config, Data]:
     given = {**recipes.values(given), **given}
     asked = Settings(**given)
-    data = sources.complete(sources.read(asked.data, asked.size), asked.data, asked.seed)
+    data = sources.complete(
+        sources.read(asked.data, asked.size, margin=asked.margin), asked.data, asked.seed
+    )
     samples = {name: len(split) for name, split in data.splits.items()}
     chosen = {"backbone": fitting_backbone(data.preprocessing.shape, samples["train"])}
     settings = Settings(
@@ -70,6 +73,8 @@ def _describe(config: Config, data: Data, trainer: Trainer) -> None:
     if value_range := config.preprocessing.value_range:
         say(f"  values from {value_range[0]:g} to {value_range[1]:g} are scaled to [0, 1]")
     say(f"model: {settings.method} on the backbone {settings.backbone}, {parameters:,} parameters")
+    if settings.fusion:
+        say(f"  with the {settings.spectrum} spectrum, fusion {settings.fusion}")
     say(
         f"training: {settings.epochs} epochs, batches of {trainer.batch_size * world.size}, "
         f"{settings.optimizer} at {settings.learning_rate:g}, on {world.size} x {world.device.type}"
@@ -139,7 +144,7 @@ def _finish(trainer: Trainer, state: State, data: Data, folder: Path) -> None:
         history=state.history,
         metrics=metrics,
         settings=asdict(settings),
-        batch_size=trainer.batch_size,
+        batch_size=trainer.pass_size,
         # Enough to cost a few percent of the training, and to fit on the device.
         probes=min(
             max(16, settings.epochs * method.samples // 200),

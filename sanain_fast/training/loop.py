@@ -14,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Indices, Split
+from sanain_fast.data.transforms import shifted
 from sanain_fast.evaluation.scores import logits_of
 from sanain_fast.training import optimizers
 from sanain_fast.training.methods import Method
@@ -42,7 +43,8 @@ class Trainer:
         on_gpu = world.device.type == "cuda"
         self.optimizer = optimizers.create(method, fused=on_gpu)
         kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
-        self.step = kind(world.wrap(method), world.device)
+        self.step = kind(world.wrap(method), world.device, self.settings.micro_batch)
+        self.pass_size = min(self.batch_size, self.settings.micro_batch or self.batch_size)
         if self.settings.sync_norm and world.size > 1:
             # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
             # parameters and buffers stay the same objects.
@@ -71,6 +73,10 @@ class Trainer:
             factor = optimizers.rate_factor(self.settings, before, self.steps_per_epoch)
             for group in self.optimizer.param_groups:
                 group["lr"] = factor * group["peak_lr"]
+            if reach := self.settings.max_shift:
+                x = shifted(
+                    x, torch.randint(-reach, reach + 1, (len(x), x.ndim - 2), device=x.device)
+                )
             totals += self.step(x, target)
             self.optimizer.step()
             if done % self.read_every == 0 or done == self.steps_per_epoch:
@@ -79,14 +85,14 @@ class Trainer:
                     raise FloatingPointError(f"the loss became {loss} in epoch {epoch}")
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
             bar.update()
-        self.method.after_epoch(epoch, lambda: batches(self.batch_size))
+        self.method.after_epoch(epoch, lambda: batches(self.pass_size))
         world.agree(self.method)
         rate = factor * self.settings.learning_rate
         return {"learning_rate": rate, "train_loss": loss, "train_error": 100 * error}
 
     def logits(self, split: Split) -> Tensor:
         """Return the logits of every sample, each computed once by one of the processes."""
-        world, size = self.world, self.batch_size
+        world, size = self.world, self.pass_size
         share = np.array_split(np.arange(len(split)), world.size)[world.rank]
         order = [share[start : start + size] for start in range(0, len(share), size)]
         seed_torch(self.settings.seed)  # for methods that draw in eval mode too

@@ -7,10 +7,8 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sanain_fast import models
-from sanain_fast._checks import one_of
-from sanain_fast.models.catalogue import BACKBONES
 from sanain_fast.nn import SANAIN
+from sanain_fast.training import backbones
 from sanain_fast.training.settings import METHODS, Settings
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
@@ -45,15 +43,8 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def backbone(self) -> nn.Module:
-        """Return a new steerable backbone, as the settings name it."""
-        name = self.settings.backbone
-        one_of("--backbone", name, BACKBONES)
-        assert name is not None
-        backbone = models.create(name, self.classes, self.shape[0])
-        if (name == "shrec17") != (len(self.shape) == 4):
-            kind = "volumes" if len(self.shape) == 4 else "images"
-            raise ValueError(f"--backbone {name} does not take {kind}; shrec17 is the one for 3D")
-        return backbone
+        """Return a new backbone, as the settings describe it."""
+        return backbones.create(self.settings, self.shape, self.classes)
 
     def learned(self) -> dict[str, float]:
         """Return the learned ranges by name, for the history and the report."""
@@ -102,12 +93,3 @@ class Sanain(Method):
 
 def method_named(name: str) -> type[Method]:
     return resolve_name(METHODS[name])
-
-
-def fitting_backbone(shape: tuple[int, ...], samples: int) -> str:
-    """Choose a backbone whose reach suits the size, and whose capacity suits the amount of data."""
-    if len(shape) == 4:
-        return "shrec17"
-    if max(shape[1:]) > 64:
-        return "imagenet" if samples >= 100_000 else "sim2mnist"
-    return "cifar10" if samples >= 20_000 and shape[0] > 1 else "small"

@@ -17,6 +17,8 @@ def create(method: Method, fused: bool) -> optim.Optimizer:
     decay = settings.weight_decay
     if settings.optimizer == "sgd":
         return optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, foreach=True)
+    if settings.optimizer == "rmsprop":
+        return optim.RMSprop(groups, alpha=0.9, eps=1e-7, weight_decay=decay, foreach=True)
     kind = optim.AdamW if settings.optimizer == "adamw" else optim.Adam
     return kind(groups, weight_decay=decay, fused=fused, foreach=not fused)
 

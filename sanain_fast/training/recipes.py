@@ -1,6 +1,6 @@
-"""The paper's five experiments as `Settings`. Each is named after its source and its backbone.
+"""The papers' experiments as `Settings`. SANAIN's five are named after their source and backbone.
 
-The paper's copies and loss weights are the defaults of `Settings` already.
+Its copies and loss weights are the defaults of `Settings` already.
 """
 
 from collections.abc import Mapping
@@ -47,6 +47,19 @@ RECIPES: dict[str, dict[str, Any]] = {
         "decay_at": (700, 1400),
         "decay_factor": 0.1,
         "max_rotation": 180.0,
+    },
+    "spectrum": {
+        "data": "mnist",
+        "margin": 5,
+        "method": "backbone",
+        "backbone": "net-k",
+        "spectrum": "fftshift",
+        "optimizer": "rmsprop",
+        "epochs": 100,
+        "batch_size": 5000,
+        "micro_batch": 125,
+        "learning_rate": 1e-3,
+        "weight_decay": 0.0,
     },
 }
 _AVERAGED_COPIES = {"cifar10": 20, "imagenet": 2}

@@ -111,10 +111,11 @@ def read_config(folder: Path) -> Config:
         if settings["method"] not in METHODS:
             raise _newer(path, f"the method {settings['method']!r}")
         value_range = shaping["value_range"] and tuple(shaping["value_range"])
+        size, margin = tuple(map(int, shaping["size"])), int(shaping.get("margin", 0))
         return Config(
             Settings(**settings),
             tuple(map(str, stored["classes"])),
-            Preprocessing(int(shaping["channels"]), tuple(map(int, shaping["size"])), value_range),
+            Preprocessing(int(shaping["channels"]), size, value_range, margin),
             {name: int(stored["samples"][name]) for name in sources.SPLITS},
             stored["fingerprint"],
         )

@@ -49,11 +49,16 @@ class Settings:
         metavar="SOURCE",
     )
     size: int | None = _setting(None, "data", "scale the longest side of each sample to this", 4)
+    margin: int = _setting(0, "data", "then add this many zeros on every side", 0)
+    max_shift: int = _setting(0, "data", "move each training sample by up to this many pixels", 0)
     seed: int = _setting(0, "data", "seeds the split, the weights and every draw", 0)
 
     method: str = _setting("sanain", "model", "how the backbone is wrapped", choices=METHODS)
     backbone: str | None = _setting(
-        None, "model", "a name from sanain_fast.models (default: fits the data)", metavar="NAME"
+        None,
+        "model",
+        "small, affnist, sim2mnist, cifar10, imagenet, shrec17 or net-k (default: fits the data)",
+        metavar="NAME",
     )
     copies: int = _setting(2, "model", "transformed copies of each input", 1)
     scaling: str = _setting(
@@ -66,14 +71,34 @@ class Settings:
     max_rotation: float = _setting(20.0, "model", "cnn: its augmentation's, in degrees", 0.0)
     burn_in: int = _setting(10, "model", "lila: epochs before the ranges start to move", 0)
 
+    fusion: str | None = _setting(
+        None, "spectrum", "give the backbone a spectrum too", choices=("early", "concat", "add")
+    )
+    spectrum: str = _setting(
+        "log",
+        "spectrum",
+        "log turns with the input, fftshift is its usual centring, mellin is Fourier-Mellin",
+        choices=("log", "fftshift", "mellin"),
+    )
+    depth: int = _setting(1, "spectrum", "net-k: its convolutions", 1)
+    kernel_size: int = _setting(3, "spectrum", "net-k: their size", 1)
+    filters: int = _setting(8, "spectrum", "net-k: their channels", 1)
+    max_pool: bool = _setting(False, "spectrum", "net-k: pool after each")
+
     epochs: int = _setting(30, "optimisation", "passes over the training data", 1)
     per_class: int = _setting(
         0, "optimisation", "balance: an epoch draws this many a class on average; 0 is off", 0
     )
     batch_size: int = _setting(32, "optimisation", "samples a step, over all processes", 1)
+    micro_batch: int = _setting(
+        0, "optimisation", "save memory: pass at most this many samples at once; 0 is off", 0
+    )
     learning_rate: float = _setting(3e-3, "optimisation", "the highest rate", 0.0)
     optimizer: str = _setting(
-        "adamw", "optimisation", "sgd has Nesterov momentum 0.9", choices=("adamw", "adam", "sgd")
+        "adamw",
+        "optimisation",
+        "sgd has Nesterov momentum 0.9",
+        choices=("adamw", "adam", "sgd", "rmsprop"),
     )
     weight_decay: float = _setting(1e-2, "optimisation", "never applied to the range", 0.0)
     schedule: str = _setting(

@@ -1,5 +1,7 @@
 """The forward and backward pass of one training step."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -9,19 +11,28 @@ _WARM_UP = 3
 class Step:
     """Leaves the gradients in the parameters and returns [loss, error], without waiting for them.
 
-    A GPU that has bfloat16 uses it, which needs no loss scaling.
+    A GPU that has bfloat16 uses it, which needs no loss scaling. With `micro_batch`, the gradients
+    of parts of at most that size add up, and each part has its own norm statistics.
     """
 
-    def __init__(self, objective: nn.Module, device: torch.device) -> None:
-        self.objective = objective
+    def __init__(self, objective: nn.Module, device: torch.device, micro_batch: int = 0) -> None:
+        self.objective, self.micro_batch = objective, micro_batch
         self.autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
 
     def __call__(self, x: Tensor, target: Tensor) -> Tensor:
         self.objective.zero_grad()
+        if not 0 < self.micro_batch < len(x):
+            return self._pass(x, target, 1)
+        count = math.ceil(len(x) / self.micro_batch)
+        parts = zip(x.tensor_split(count), target.tensor_split(count), strict=True)
+        return torch.stack([self._pass(*part, len(part[0]) / len(x)) for part in parts]).sum(0)
+
+    def _pass(self, x: Tensor, target: Tensor, share: float) -> Tensor:
         with torch.autocast(x.device.type, torch.bfloat16, self.autocast, cache_enabled=False):
             loss, logits = self.objective(x, target)
-        loss.backward()
-        return torch.stack([loss.detach().float(), (logits.argmax(1) != target).float().mean()])
+        (share * loss).backward()
+        error = (logits.argmax(1) != target).float().mean()
+        return share * torch.stack([loss.detach().float(), error])
 
 
 class GraphedStep(Step):
@@ -32,8 +43,8 @@ class GraphedStep(Step):
     graph, so its rate can change.
     """
 
-    def __init__(self, objective: nn.Module, device: torch.device) -> None:
-        super().__init__(objective, device)
+    def __init__(self, objective: nn.Module, device: torch.device, micro_batch: int = 0) -> None:
+        super().__init__(objective, device, micro_batch)
         self.stream = torch.cuda.Stream(device)
         self.eager_steps = 0
         self.graph: torch.cuda.CUDAGraph | None = None
