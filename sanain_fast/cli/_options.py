@@ -68,8 +68,8 @@ def add_settings(
 
 def settings(args: argparse.Namespace) -> dict[str, Any]:
     """Return the settings that were given. Bad values are refused here, before the slow imports."""
-    given = {setting.name: getattr(args, setting.name, None) for setting in fields(Settings)}
-    given = {name: value for name, value in given.items() if value is not None}
+    names = {setting.name for setting in fields(Settings)}
+    given = {name: x for name, x in vars(args).items() if name in names and x is not None}
     Settings(**given)
     return given
 

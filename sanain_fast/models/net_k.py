@@ -11,6 +11,13 @@ from sanain_fast.models.fusion import EarlyFusion, LateFusion
 _HIDDEN = 32
 
 
+def _glorot(layer: nn.Conv2d | nn.Linear, gain: float = 1) -> nn.Module:
+    assert layer.bias is not None
+    nn.init.xavier_uniform_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
 def _feature_size(size: Sequence[int], depth: int, kernel_size: int, max_pool: bool) -> list[int]:
     sides = list(size)
     for layer in range(depth):
@@ -59,15 +66,16 @@ def net_k(
     def stream(inputs: int) -> nn.Sequential:
         layers = nn.Sequential()
         for source in [inputs] + [filters] * (depth - 1):
-            conv = nn.Conv2d(source, filters, kernel_size)
-            nn.init.kaiming_normal_(conv.weight)  # with torch's default, deep stacks fade out
+            gain = math.sqrt(2) if layers else 1  # after a ReLU, or deep stacks fade out
+            conv = _glorot(nn.Conv2d(source, filters, kernel_size), gain)
             layers.extend([conv, nn.ReLU(inplace=True)])
             if max_pool:
                 layers.append(nn.MaxPool2d(2, ceil_mode=True))
         return layers
 
-    hidden = nn.Linear(features * (2 if fusion == "concat" else 1), _HIDDEN)
-    head = nn.Sequential(hidden, nn.ReLU(), nn.Linear(_HIDDEN, num_classes))
+    hidden = _glorot(nn.Linear(features * (2 if fusion == "concat" else 1), _HIDDEN))
+    # A spectrum is positive everywhere, so RMSprop's first steps would kill plain ReLUs here.
+    head = nn.Sequential(hidden, nn.LeakyReLU(0.1), _glorot(nn.Linear(_HIDDEN, num_classes)))
     if fusion in ("concat", "add"):
         return LateFusion(stream(channels), stream(channels), head, fusion, transform=transform)
     network = nn.Sequential(stream(channels * (2 if fusion else 1)), nn.Flatten(), head)

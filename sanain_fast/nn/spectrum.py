@@ -1,6 +1,7 @@
 """Images of an input's Fourier magnitude, which a shift leaves alone."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,8 @@ _TINY = 1e-20  # under a square root, it keeps the gradient finite at 0
 def _magnitude(x: Tensor) -> Tensor:
     """Return |DFT| over the spatial axes, in float32 or wider: half types overflow."""
     x = x.to(torch.promote_types(x.dtype, torch.float32))
+    if x.numel() == 0:  # which MKL refuses
+        return x
     spectrum = torch.view_as_real(torch.fft.fftn(x, dim=tuple(range(2, x.ndim))))
     return (spectrum[..., 0].square() + spectrum[..., 1].square() + _TINY).sqrt()
 
@@ -75,7 +78,7 @@ class FourierMellin(nn.Module):
         spectrum = _about_zero(_about_zero(_magnitude(x), 2, height // 2), 3, width // 2)
 
         # The magnitude of a real image repeats after half a turn. Radii are in cycles a pixel.
-        options = {"dtype": spectrum.dtype, "device": x.device}
+        options: dict[str, Any] = {"dtype": spectrum.dtype, "device": x.device}
         angles = torch.arange(2 * width, **options) * (math.pi / (2 * width))
         lowest = math.log(0.25 / max(height, width))
         radii = torch.linspace(lowest, math.log(0.5), 2 * height, **options).exp()[:, None]

@@ -11,6 +11,8 @@ from sanain_fast.data import sources
 from sanain_fast.data.transforms import shifted
 from sanain_fast.evaluation.shift_tables import markdown
 from sanain_fast.training import loop, run_folder
+from sanain_fast.training.settings import Settings
+from sanain_fast.training.shift_study import _Study
 from tests.cli.runs import QUICK, checkpoint, fails, succeeds, write_npz
 from tests.data.paper_files import some_digits, write_mnist
 
@@ -29,7 +31,7 @@ def test_the_improvement_is_the_papers():
 
 def test_the_recipe_pads_its_digits_and_those_it_is_later_given(tmp_path):
     data, run = write_mnist(tmp_path / "mnist", 300), tmp_path / "run"
-    flags = ("--recipe", "spectrum", "--fusion", "concat", "--epochs", 30, "--device", "cpu")
+    flags = ("--recipe", "spectrum", "--fusion", "concat", "--epochs", 60, "--device", "cpu")
     assert "batches of 270, rmsprop at 0.001" in succeeds(
         "train", *flags, "--data", data, "--out", run
     )
@@ -107,9 +109,6 @@ def test_one_command_makes_the_tables_and_the_plot_and_goes_on(tmp_path, monkeyp
 
 
 def test_a_shift_hurts_net_k_unless_it_trained_on_shifts(tmp_path):
-    from sanain_fast.training.settings import Settings
-    from sanain_fast.training.shift_study import _Study
-
     data = sources.canonical(str(write_mnist(tmp_path / "mnist", 1200)))
     options = {"data": data, "margin": 5, "method": "backbone", "backbone": "net-k", "epochs": 8}
     study = _Study(Settings(**options), tmp_path, torch.device("cpu"))

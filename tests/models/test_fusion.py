@@ -81,6 +81,6 @@ def test_sanain_with_a_spectrum_keeps_quarter_turns_exact(fusion, spectrum, size
             optimizer.step()
     assert calls["steerable_conv", "native"]
     logits = model.eval()(x)
-    assert not torch.allclose(model(x.flip(3)), logits, rtol=0, atol=1e-3)
+    assert not torch.allclose(model(x.flip(3)), logits, rtol=0, atol=1e-4)
     for turns in (1, 2, 3):
-        assert_close(model(x.rot90(turns, (2, 3))), logits, rtol=1e-5, atol=1e-4)
+        assert_close(model(x.rot90(turns, (2, 3))), logits, rtol=0, atol=1e-5)

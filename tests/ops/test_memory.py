@@ -5,12 +5,15 @@ import pickle
 import random
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 import sanain_fast as sf
+from sanain_fast import ops
 from sanain_fast.nn import FieldType, SteerableConv
 from sanain_fast.ops import extension
+from sanain_fast.ops.native import warp_copies
 from tests.harness import relative_error, running_on
 
 MIB = 2**18  # in float32
@@ -50,6 +53,37 @@ def test_a_pooled_result_is_right_and_is_an_ordinary_tensor(dtype):
     assert relative_error(y, expected) < 1e-5 and relative_error(grad, expected_grad) < 1e-4
     for twin in (copy.deepcopy(y), pickle.loads(pickle.dumps(y)), y.share_memory_()):
         assert relative_error(twin, expected) < 1e-5
+
+
+def mostly_zeros(*shape):
+    """Return over 2³¹ elements, of which only the last sample's are random and take memory."""
+    x = torch.from_numpy(np.zeros(shape, np.float32))
+    assert x[:-1].numel() >= 2**31
+    x[-1].normal_()
+    return x
+
+
+def test_a_convolution_reads_past_32_bit_offsets():
+    layer = SteerableConv(FieldType("C4", 1), FieldType("C4", 1), 3, stride=16)
+    x = mostly_zeros(2**11 + 1, 4, 512, 512)
+    with torch.no_grad(), running_on("native"):
+        assert layer(x)[-1:].equal(layer(x[-1:]))
+
+
+def test_the_moments_read_past_32_bit_offsets():
+    x = mostly_zeros(2**11 + 1, 2, 4, 2**17).flatten(0, 1)[None]
+    with running_on("native"):
+        assert ops.copy_moments(x, None)[0][-2:].equal(ops.copy_moments(x[:, -2:], None)[0])
+
+
+def test_the_warps_gradient_reads_past_32_bit_offsets():
+    grad = mostly_zeros(2**11 + 1, 1, 1, 1024, 1024)
+    x, scale = torch.randn(grad.shape[1:]), torch.full((len(grad), 1, 2), 1.1)
+    whole, last = (
+        warp_copies.backward([grad[start:]], None, [False, True], x, scale[start:])[1]
+        for start in (0, -1)
+    )
+    assert whole[-1:].equal(last) and last.all()
 
 
 def test_gradients_repeat_exactly_whichever_thread_is_faster(request):
