@@ -33,8 +33,10 @@ def _synsets(root: Path) -> dict[str, str]:
     for path in filter(Path.is_file, (root / name for name in _TABLES)):
         opener = gzip.open if path.suffix == ".gz" else open
         with files.reading(path, "SHREC'17 labels"), opener(path, "rt", encoding="utf-8-sig") as f:
-            table = csv.DictReader(f)
-            for row in table:
+            table = csv.DictReader(f, skipinitialspace=True)
+            if not {"id", "synsetId"} <= set(table.fieldnames or ()):
+                raise ValueError("line 1 must name the columns id and synsetId, between commas")
+            for row in filter(lambda row: any(row.values()), table):
                 shape, synset = row["id"], row["synsetId"]
                 if None in row.values() or not (shape.isdigit() and synset.isdigit()):
                     raise ValueError(f"line {table.line_num} is cut short or lacks an id")

@@ -81,7 +81,7 @@ def test_labels_may_be_gzipped_split_or_saved_by_a_spreadsheet(root):
     (root / "all.csv").unlink()
     (root / "all.csv.gz").write_bytes(gzip.compress("\n".join([header, *rows[:9]]).encode()))
     rows = [",".join(cell.lstrip("0") for cell in row.split(",")) for row in rows[9:]]
-    (root / "val.csv").write_bytes("\r\n".join([header, *rows, ""]).encode("utf-8-sig"))
+    (root / "val.csv").write_bytes("\r\n".join([header, *rows, ",,,,", ""]).encode("utf-8-sig"))
     assert sources.fingerprint(read(root)) == expected
 
 
@@ -93,7 +93,8 @@ def test_labels_may_be_gzipped_split_or_saved_by_a_spreadsheet(root):
         ("val_perturbed/000099.obj", "", "has a row for this id"),
         ("val.csv", "id,synsetId\n000010,04379243\n", "line 2 gives 000010 a second synset"),
         ("all.csv", "id,synsetId,split\n000010,043", "line 2 is cut short"),
-        ("all.csv", "id,label\n000010,1\n", "lacks 'synsetId'"),
+        ("all.csv", "id,label\n000010,1\n", "the columns id and synsetId"),
+        ("all.csv", "id;synsetId\n000010;1\n", "between commas"),
     ],
 )
 def test_a_bad_file_is_named(name, content, cause, root):
