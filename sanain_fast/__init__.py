@@ -3,6 +3,7 @@
 The names load on first use, so that the command line can answer without importing torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -34,3 +35,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if "torch" in sys.modules:  # then `torch.ops.sanain_fast` should work, as after any extension
+    import_module(f"{__name__}.ops")

@@ -58,6 +58,11 @@ def test_installs_and_says_so_once_without_a_compiler(tmp_path):
     assert run.stderr.count("running on its plain PyTorch fallbacks") == 1
 
 
+def test_importing_the_package_after_torch_registers_the_ops():
+    program = "import torch, sanain_fast; print(torch.ops.sanain_fast.warp_copies.default)"
+    assert "warp_copies" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
 def test_the_cuda_part_is_built_where_nvcc_is_found():
     wanted = shutil.which("nvcc") and not {"SANAIN_CUDA", "TORCH_CUDA_ARCH_LIST"} & set(os.environ)
     assert hasattr(native, "cuda_warp") == bool(native.cuda_architectures)
