@@ -28,8 +28,9 @@ LEVELS = [
 ]
 STANDS_ALONE = "sanain_fast._escnn.bridge"  # imports nothing of ours, so any level may use it
 WITHOUT_KERNELS = """
-import sys, warnings, torch, sanain_fast as sf
+import sys, warnings
 sys.meta_path[:] = [f for f in sys.meta_path if "editable" not in repr(f).lower()]
+import torch, sanain_fast as sf
 warnings.simplefilter("always")
 model = sf.SANAIN(sf.models.create("small"))
 for _ in range(2):
