@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    wrappers: list[nn.Module] = field(default_factory=list)
 
     @property
     def writes(self) -> bool:
@@ -27,7 +28,10 @@ class World:
             print(line, flush=True)
 
     def wrap(self, module: nn.Module) -> nn.Module:
-        return module if self.size == 1 else DistributedDataParallel(module)
+        if self.size == 1:
+            return module
+        self.wrappers.append(DistributedDataParallel(module))
+        return self.wrappers[-1]
 
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
@@ -60,7 +64,12 @@ def joined(device: torch.device) -> Iterator[World]:
         yield World(device)
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    world = World(device, dist.get_rank(), size)
     try:
-        yield World(device, dist.get_rank(), size)
+        yield world
     finally:
+        # A wrapper's reducer must not be the group's last owner: it would join gloo's threads
+        # while it holds the GIL, which they may need. A traceback can keep the wrapper itself.
+        for wrapper in world.wrappers:
+            vars(wrapper).clear()
         dist.destroy_process_group()

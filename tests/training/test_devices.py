@@ -1,9 +1,12 @@
 import json
 import socket
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 from torch.testing import assert_close
 from tqdm import tqdm
 
@@ -14,9 +17,11 @@ from sanain_fast.training.loop import Trainer
 from sanain_fast.training.methods import Sanain
 from sanain_fast.training.settings import Settings
 from sanain_fast.training.step import GraphedStep, Step
-from sanain_fast.training.world import World
+from sanain_fast.training.world import World, joined
 from tests.cli.runs import FIXTURES, QUICK, checkpoint, finish, spots, start, succeeds, write_npz
 from tests.harness import relative_error
+
+LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 
 
 def method(side=8):
@@ -28,8 +33,7 @@ def two_processes(*arguments, **options):
     """Start the command as torchrun would, on the loopback interface."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": loopback}
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": LOOPBACK}
     ranks = [shared | {"WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
     finish(*[start(*arguments, environment=rank, **options) for rank in ranks])
 
@@ -57,6 +61,22 @@ def test_the_test_metrics_of_two_processes_are_exact(train, tmp_path):
     found = json.loads(succeeds("eval", tmp_path / "run", "--device", "cpu"))
     assert found["test_error"] == stored["test_error"]
     assert found["test_loss"] == pytest.approx(stored["test_loss"], rel=1e-5)
+
+
+def test_the_reducer_is_freed_before_the_process_group(monkeypatch):
+    """The other order deadlocks, now and then."""
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
+    alone = partial(dist.init_process_group, store=dist.HashStore(), rank=0, world_size=1)
+    alive, destroy = [], dist.destroy_process_group
+    monkeypatch.setattr(dist, "init_process_group", alone)
+    monkeypatch.setattr(dist, "destroy_process_group", lambda: (alive.append(reducer()), destroy()))
+    with pytest.raises(FloatingPointError), joined(torch.device("cpu")) as world:
+        wrapped = world.wrap(torch.nn.Linear(2, 2))
+        reducer = weakref.ref(wrapped.reducer)
+        wrapped(torch.ones(1, 2)).sum().backward()
+        raise FloatingPointError
+    assert alive == [None]
 
 
 def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
