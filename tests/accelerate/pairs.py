@@ -47,7 +47,8 @@ def conv(source, target, kernel_size=3, **options):
 
 def shaken(model):
     """Move the norms' parameters off 1 and 0, where a mistake would not show."""
-    for name, parameter in model.named_parameters():
+    # Sorted, since escnn's order changes with Python's hash seed, and the draws would with it.
+    for name, parameter in sorted(model.named_parameters()):
         if not name.endswith("weights"):
             parameter.data += 0.2 * torch.randn_like(parameter)
     return model
