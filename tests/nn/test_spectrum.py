@@ -50,9 +50,9 @@ def test_fourier_mellin_ignores_quarter_turns_and_contrast(size):
 @pytest.mark.parametrize("frame", [(38, 38), (40, 56)])
 def test_fourier_mellin_nearly_ignores_rotation_and_scale(frame):
     mellin, plain = (errors(layer, frame, 50) for layer in (FourierMellin(), LogSpectrum()))
-    for name in ("rotation by 45°", "scale 0.8", "scale 1.25"):
-        assert mellin[name] < 0.6 * mellin["another class"]
-        assert mellin[name] / mellin["another class"] < 0.6 * plain[name] / plain["another class"]
+    for name, bound in (("rotation by 45°", 0.5), ("scale 0.8", 0.6), ("scale 1.25", 0.6)):
+        assert mellin[name] < bound * mellin["another class"]
+        assert mellin[name] / mellin["another class"] < bound * plain[name] / plain["another class"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
