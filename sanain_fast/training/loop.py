@@ -61,6 +61,13 @@ class Trainer:
         shape = (self.steps_per_epoch, self.world.size, self.batch_size)
         return list(shuffled[: math.prod(shape)].reshape(shape)[:, self.world.rank])
 
+    def _tuning_order(self, epoch: int) -> list[Indices]:
+        chosen = np.arange(self.method.samples)
+        if count := self.settings.tune_samples:
+            chosen = np.random.default_rng([self.settings.seed, epoch, 1]).permutation(chosen)
+            chosen = chosen[:count]
+        return np.split(chosen, range(self.pass_size, len(chosen), self.pass_size))
+
     def epoch(self, epoch: int, split: Split, bar: "tqdm[NoReturn]") -> dict[str, float]:
         """Train for the epoch of this number, counted from 1, and return its means."""
         world, key = self.world, (self.settings.seed, epoch)
@@ -85,7 +92,7 @@ class Trainer:
                     raise FloatingPointError(f"the loss became {loss} in epoch {epoch}")
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
             bar.update()
-        self.method.after_epoch(epoch, lambda: batches(self.pass_size))
+        self.method.after_epoch(epoch, lambda: batches(self._tuning_order(epoch)))
         world.agree(self.method)
         rate = factor * self.settings.learning_rate
         return {"learning_rate": rate, "train_loss": loss, "train_error": 100 * error}

@@ -61,8 +61,8 @@ class Method(nn.Module):
         return []
 
     def after_epoch(self, epoch: int, batches: Batches) -> None:
-        """Run after each epoch (from 1), before validation. `batches()` is the whole training
-        set on the model's device, the same in every process."""
+        """Run after each epoch (from 1), before validation. `batches()` is the training set, or
+        `tune_samples` of it, on the model's device and the same in every process."""
 
 
 class Sanain(Method):

@@ -70,6 +70,7 @@ class Settings:
     variance_weight: float = _setting(1e-3, "model", "its penalty on variance over copies", 0.0)
     max_rotation: float = _setting(20.0, "model", "cnn: its augmentation's, in degrees", 0.0)
     burn_in: int = _setting(10, "model", "lila: epochs before the ranges start to move", 0)
+    tune_samples: int = _setting(0, "model", "lila: samples for a step on them; 0 is all", 0)
 
     fusion: str | None = _setting(
         None, "spectrum", "give the backbone a spectrum too", choices=("early", "concat", "add")

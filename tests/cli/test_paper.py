@@ -92,6 +92,22 @@ def test_a_balanced_epoch_draws_rare_classes_as_often():
     assert len(drawn) == 1000 and labels[drawn].mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize(("asked", "expected"), [(0, 50), (7, 7), (99, 50)])
+def test_lila_tunes_on_as_many_samples_as_asked(asked, expected, tmp_path, monkeypatch):
+    def tune(model, batches):
+        first, second = (torch.cat([x for x, _ in batches]) for _ in range(2))
+        assert torch.equal(first, second)
+        seen.append(first.flatten(1))
+
+    seen, data = [], tmp_path / "data.npz"
+    monkeypatch.setattr(sanain_fast.models.Lila, "tune", tune)
+    np.savez(data, x=np.random.default_rng(0).random((62, 4, 4)), y=np.arange(62) % 2)
+    flags = f"--method lila --copies 1 --epochs 2 --burn-in 0 --tune-samples {asked}"
+    train(data, tmp_path / "run", flags)
+    assert [len(x) for x in seen] == [len(x.unique(dim=0)) for x in seen] == [expected] * 2
+    assert (len(torch.cat(seen).unique(dim=0)) > expected) == (expected < 50)
+
+
 @pytest.mark.parametrize("method", ["augerino", "augerino-averaged", "lila", "backbone", "cnn"])
 def test_every_method_resumes_loads_and_predicts(method, tmp_path, capsys, monkeypatch):
     def narrow(classes, channels):  # Lila's factors grow with the square of the width
