@@ -1,0 +1,74 @@
+"""The experiments' data sets, cut or distorted from the originals with fixed seeds."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from sanain_fast.data import sources
+from sanain_fast.evaluation.invariance import random_maps
+from sanain_fast.models.affine import warp
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def _digits(style: str, train: int, val: int, test: int | None, originals: Path) -> Arrays:
+    """Take the start of each split. With no `test`, validation digits stand in for it."""
+    splits = sources.read(f"{style}-style:{originals / 'mnist'}").splits
+    parts = {
+        "train": (splits["train"], train),
+        "val": (splits["val"], val),
+        "test": (splits["test"], test) if test else (splits["val"], 5000),
+    }
+    arrays = {}
+    for name, (split, count) in parts.items():
+        arrays |= {f"x_{name}": split.items[:count], f"y_{name}": split.labels[:count]}
+    return arrays
+
+
+def _cifar10(originals: Path) -> Arrays:
+    return dict(np.load(originals / "cifar10/cifar10_lossless_4k_1k.npz"))
+
+
+def _posed(voxels: NDArray[Any], rng: torch.Generator) -> NDArray[np.uint8]:
+    """Stretch each shape along three random axes and turn it, in 48³, then average to 32³."""
+    posed = []
+    for x in torch.from_numpy(voxels).split(50):
+        maps = random_maps(len(x), 3, rng)["affine"]
+        maps[:, :3, 3] = 0
+        moved = warp(F.pad(x[:, None].float(), (9,) * 6), maps.inverse())
+        posed.append((255 * F.adaptive_avg_pool3d(moved, 32)[:, 0]).round().byte())
+    return torch.cat(posed).numpy()
+
+
+def _modelnet10(originals: Path) -> Arrays:
+    arrays, rng = dict(np.load(originals / "modelnet10/modelnet10.npz")), torch.Generator()
+    rng.manual_seed(0)
+    return arrays | {key: _posed(arrays[key], rng) for key in ("X_train", "X_test")}
+
+
+_MAKERS: dict[str, Callable[[Path], Arrays]] = {
+    "affnist-2k": partial(_digits, "affnist", 2000, 500, 2000),
+    "affnist-2k-pilot": partial(_digits, "affnist", 2000, 500, None),
+    "affnist-10k-pilot": partial(_digits, "affnist", 10_000, 500, None),
+    "sim2mnist": partial(_digits, "sim2mnist", 10_000, 1000, 10_000),
+    "cifar10": _cifar10,
+    "modelnet10": _modelnet10,
+}
+
+
+def source(name: str, originals: Path, folder: Path) -> str:
+    """Return the value of `--data` for a set, which is written into `folder` on first use."""
+    if name == "affnist":
+        return f"affnist-style:{originals / 'mnist'}"
+    path = folder / f"{name}.npz"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savez(unfinished := path.with_suffix(".part.npz"), **_MAKERS[name](originals))
+        unfinished.rename(path)
+    return str(path)

@@ -1,0 +1,80 @@
+"""Train the runs of some studies, and record each in bench/results/accuracy.jsonl as it ends."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import torch
+from cpuinfo import get_cpu_info
+
+from bench.accuracy import datasets, record
+from bench.accuracy.studies import STUDIES, Study
+from sanain_fast.ops import extension
+
+_CORES = 2
+
+
+def _command(study: Study, *arguments: object) -> None:
+    subprocess.run(
+        [sys.executable, "-m", "sanain_fast", *map(str, arguments), "--device", "cpu"],
+        env=os.environ | {"OMP_NUM_THREADS": str(study.threads)},
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+
+
+def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
+    """Finish the run in `folder`, repeating no step that is done, and return its figures."""
+    metrics, invariance = folder / "metrics.json", folder / "invariance.json"
+    if not metrics.exists():
+        _command(study, "train", *flags.split(), "--data", data, "--out", folder, "--resume")
+    if study.probes and not invariance.exists():
+        _command(study, "invariance", folder, "--samples", study.probes, "--angles", 1)
+    found = json.loads(metrics.read_text())
+    return {
+        **{name: found[name] for name in ("test_error", "val_error", "best_epoch", "seconds")},
+        "learned": found["learned"],
+        "invariance": json.loads(invariance.read_text())["by_kind"] if study.probes else {},
+        "backends": sorted(set(found["backends"].values())),
+    }
+
+
+def run(name: str, originals: Path, out: Path) -> None:
+    study = STUDIES[name]
+    data = datasets.source(study.data, originals, out / "data")
+    hardware = f"{get_cpu_info()['brand_raw']} ({extension.describe().split(',')[0]})"
+    with ThreadPoolExecutor(_CORES // study.threads) as pool:
+        jobs = {}
+        for seed in range(study.seeds):
+            for row, own in study.rows.items():
+                flags = " ".join(f"{study.flags} {own} --seed {seed}".split())
+                # Named by its flags, so that a changed row cannot pick up an older run.
+                folder = out / study.data / re.sub(r"[ -]+", "-", flags).strip("-")
+                job = pool.submit(_measure, study, flags, data, folder)
+                jobs[job] = {"study": name, "row": row, "seed": seed, "flags": flags}
+        try:
+            for job in as_completed(jobs):
+                row = jobs[job] | job.result() | {"hardware": hardware, "torch": torch.__version__}
+                record.add(row)
+                print(f"{name}, {row['row']}, seed {row['seed']}: {row['test_error']:.2f}%")
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("originals", type=Path, help="the folder of data; see docs/results.md")
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="for run folders")
+    args = parser.parse_args()
+    for name in args.studies:
+        run(name, args.originals, args.out)
+
+
+if __name__ == "__main__":
+    main()
