@@ -40,4 +40,15 @@ STUDIES = {
             for rate in rates
         },
     ),
+    # The epochs give each backbone about the same time.
+    "pilot-recipe": Study(
+        "affnist-10k-pilot",
+        "--learning-rate 0.01",
+        {
+            "small": "--backbone small --epochs 4",
+            "small, shifted": "--backbone small --epochs 4 --max-shift 2",
+            "sim2mnist": "--backbone sim2mnist --epochs 4",
+            "affnist": "--backbone affnist --epochs 1",
+        },
+    ),
 }
