@@ -44,8 +44,9 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
     }
 
 
-def run(name: str, originals: Path, out: Path) -> None:
+def run(name: str, originals: Path, out: Path, missing: bool) -> None:
     study = STUDIES[name]
+    recorded = {(row["study"], row["row"], row["flags"]) for row in record.read()}
     data = datasets.source(study.data, originals, out / "data")
     hardware = f"{get_cpu_info()['brand_raw']} ({extension.describe().split(',')[0]})"
     with ThreadPoolExecutor(_CORES // study.threads) as pool:
@@ -53,6 +54,8 @@ def run(name: str, originals: Path, out: Path) -> None:
         for seed in range(study.seeds):
             for row, own in study.rows.items():
                 flags = " ".join(f"{study.flags} {own} --seed {seed}".split())
+                if missing and (name, row, flags) in recorded:
+                    continue
                 # Named by its flags, so that a changed row cannot pick up an older run.
                 folder = out / study.data / re.sub(r"[ -]+", "-", flags).strip("-")
                 job = pool.submit(_measure, study, flags, data, folder)
@@ -71,9 +74,10 @@ def main() -> None:
     parser.add_argument("originals", type=Path, help="the folder of data; see docs/results.md")
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="for run folders")
+    parser.add_argument("--missing", action="store_true", help="skip the runs on record")
     args = parser.parse_args()
     for name in args.studies:
-        run(name, args.originals, args.out)
+        run(name, args.originals, args.out, args.missing)
 
 
 if __name__ == "__main__":
