@@ -29,6 +29,19 @@ _RATES = {
     # While its ranges are 0, Lila's copies are all the same.
     "Lila": ("--method lila --copies 1 --burn-in 8", (0.001, 0.003)),
 }
+_STEERABLE, _PLAIN = "--learning-rate 0.01", "--learning-rate 0.001"  # from pilot-rates
+_METHODS = {
+    "SANAIN, uniaxial": _STEERABLE,
+    "SANAIN, crossed": f"{_STEERABLE} --scaling crossed",
+    "backbone alone": f"{_STEERABLE} --method backbone",
+    "CNN with augmentation": f"{_PLAIN} --method cnn",
+    "Augerino": f"{_PLAIN} --method augerino",
+    "Lila": f"{_PLAIN} --method lila --copies 2 --burn-in 2 --tune-samples 32",
+    "SANAIN without the variance term": f"{_STEERABLE} --variance-weight 0",
+    "SANAIN without the range term": f"{_STEERABLE} --range-weight 0",
+    "SANAIN with cross-entropy alone": f"{_STEERABLE} --variance-weight 0 --range-weight 0",
+}
+_BESIDE_BACKBONE = {"SANAIN": "", "backbone alone": "--method backbone"}
 
 STUDIES = {
     "pilot-rates": Study(
@@ -50,5 +63,18 @@ STUDIES = {
             "sim2mnist": "--backbone sim2mnist --epochs 4",
             "affnist": "--backbone affnist --epochs 1",
         },
+    ),
+    "methods": Study("affnist-2k", _SMALL_BUDGET, _METHODS, seeds=3, probes=250),
+    "sim2mnist": Study(
+        "sim2mnist",
+        f"--backbone sim2mnist --size 48 --scaling isotropic --epochs 3 {_STEERABLE}",
+        _BESIDE_BACKBONE
+        | {f"fixed at {end}": f"--fixed-range --init-range {end}" for end in (1.1, 1.5, 2.2, 4)},
+    ),
+    "cifar10": Study("cifar10", f"--backbone small --epochs 12 {_STEERABLE}", _BESIDE_BACKBONE),
+    "modelnet10": Study(
+        "modelnet10",
+        f"--backbone shrec17 --epochs 3 --batch-size 16 {_STEERABLE}",
+        _BESIDE_BACKBONE,
     ),
 }
