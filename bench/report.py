@@ -5,7 +5,6 @@ python -m bench.report BENCHMARK.json
 
 import csv
 import json
-import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -14,10 +13,10 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
+from bench.pages import ROOT, fill, markdown
 from bench.workloads import DEVICE, WORKLOADS
 from sanain_fast.ops import extension
 
-ROOT = Path(__file__).parents[1]
 Results = dict[tuple[str, str, str], dict[str, Any]]  # by table, case and row
 FIGURES = ["median", "q1", "q3", "rounds", "memory", "build", "floor", "rate", "bandwidth"]
 ESCNN = ("escnn", "escnn compile", "escnn export")
@@ -38,11 +37,6 @@ def read(benchmarks: list[dict[str, Any]]) -> Results:
         key = info["table"], info["case"], info["row"]
         results[key] = {name: figures[name] for name in FIGURES if name in figures}
     return results
-
-
-def markdown(*rows: list[str]) -> str:
-    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def milliseconds(result: dict[str, Any] | None) -> str:
@@ -136,13 +130,6 @@ def chart(results: Results, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def fill(page: Path, parts: dict[str, str]) -> None:
-    """Replace what stands between <!-- DEVICE: NAME --> and <!-- end -->."""
-    pattern = rf"(<!-- {DEVICE}: (\w+) -->\n).*?(<!-- end -->)"
-    text = re.sub(pattern, lambda m: f"{m[1]}{parts[m[2]]}\n{m[3]}", page.read_text(), flags=re.S)
-    page.write_text(text)
-
-
 def main(path: str) -> None:
     run = json.loads(Path(path).read_text())
     results = read(run["benchmarks"])
@@ -164,8 +151,8 @@ def main(path: str) -> None:
     if not page.exists():
         slots = (f"## {name}\n\n<!-- {DEVICE}: {name} -->\n<!-- end -->\n" for name in parts)
         page.write_text("\n".join(["# Benchmarks on a GPU\n", *slots]))
-    fill(page, parts)
-    fill(ROOT / "README.md", parts)
+    fill(page, DEVICE, parts)
+    fill(ROOT / "README.md", DEVICE, parts)
     chart(results, ROOT / f"docs/speed-{DEVICE}.png")
 
 

@@ -64,6 +64,7 @@ STUDIES = {
             "affnist": "--backbone affnist --epochs 1",
         },
     ),
+    "recipe": Study("affnist", "--recipe affnist-cpu", {"SANAIN": ""}, threads=2, probes=250),
     "methods": Study("affnist-2k", _SMALL_BUDGET, _METHODS, seeds=3, probes=250),
     "sim2mnist": Study(
         "sim2mnist",

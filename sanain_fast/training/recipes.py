@@ -1,6 +1,7 @@
-"""The papers' experiments as `Settings`. SANAIN's five are named after their source and backbone.
+"""Named `Settings`: the papers' experiments, and one that is cut to fit an hour on two cores.
 
-Its copies and loss weights are the defaults of `Settings` already.
+SANAIN's five are named after their source and backbone. Its copies and loss weights are the
+defaults of `Settings` already.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,15 @@ _DIGITS = {
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "affnist": _DIGITS,
+    "affnist-cpu": {
+        "data": "affnist-style",
+        "backbone": "small",
+        "max_shift": 2,
+        "schedule": "cosine",
+        "epochs": 22,
+        "batch_size": 64,
+        "learning_rate": 0.01,
+    },
     "sim2mnist": _DIGITS | {"scaling": "isotropic", "max_rotation": 180.0},
     "cifar10": {
         "optimizer": "sgd",

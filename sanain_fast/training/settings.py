@@ -40,7 +40,7 @@ def _setting(default: Any, group: str, help: str, least: float | None = None, **
 @dataclass(frozen=True)
 class Settings:
     recipe: str | None = _setting(
-        None, "data", "the paper's settings for a data set; other flags override", choices=RECIPES
+        None, "data", "ready settings for a data set; other flags override", choices=RECIPES
     )
     data: str = _setting(
         "digits",

@@ -83,6 +83,18 @@ def test_recipes_are_the_papers(name, optimizer, batch_size, epochs, rates):
         assert chosen.learning_rate * factor == pytest.approx(rate)
 
 
+def test_the_cpu_recipe_learns_digits_distorted_from_the_cached_mnist(tmp_path):
+    files.write_mnist(tmp_path / "cache/sanain-fast/MNIST/raw")
+    out = tmp_path / "run"
+    flags = "--recipe affnist-cpu --epochs 6 --batch-size 10 --workers 0 --device cpu"
+    assert main(["train", "--out", str(out), *flags.split()]) == 0
+    config = run_folder.read_config(out)
+    assert config.settings.backbone == "small"
+    assert config.data().splits["train"].items.shape[-2:] == (40, 40)
+    losses = np.genfromtxt(out / "history.csv", delimiter=",", names=True)["train_loss"]
+    assert losses[-1] < losses[0] - 0.05
+
+
 def test_a_balanced_epoch_draws_rare_classes_as_often():
     settings = Settings(backbone="small", per_class=500, batch_size=50)
     method = run_folder.method_named("sanain")(settings, (1, 8, 8), 2, 100)

@@ -1,0 +1,79 @@
+"""Rewrite the tables of docs/results.md from the record, with the paper's figures beside them."""
+
+import math
+from collections.abc import Callable, Iterable
+from statistics import mean, stdev
+
+from bench.accuracy import record
+from bench.accuracy.record import Row
+from bench.accuracy.studies import STUDIES
+from bench.pages import ROOT, fill, markdown
+
+_PAPER = {
+    "recipe": {"SANAIN": "0.56 ± 0.04"},
+    "methods": {
+        "SANAIN, uniaxial": "0.56 ± 0.04",
+        "backbone alone": "1.01",
+        "CNN with augmentation": "1.65",
+        "Augerino": "0.95 ± 0.03",  # with four copies
+        "Lila": "1.13 ± 0.09",  # with two
+        "SANAIN without the variance term": "0.86",
+        "SANAIN without the range term": "1.01",
+        "SANAIN with cross-entropy alone": "1.34",
+    },
+    "sim2mnist": {"SANAIN": "3.98"},
+    "cifar10": {"SANAIN": "6.72"},
+}
+
+
+def _spread(values: Iterable[float], digits: int) -> str:
+    found = list(values)
+    spread = f" ± {stdev(found):.{digits}f}" if len(found) > 1 else ""
+    return f"{mean(found):,.{digits}f}{spread}"
+
+
+def _range(runs: list[Row]) -> str:
+    learned = {name: [run["learned"][name] for run in runs] for name in runs[0]["learned"]}
+    if not learned:
+        return ""
+    if "scale_max" in learned:
+        return f"up to {_spread(learned['scale_max'], 2)}"
+    turn = _spread(map(math.degrees, learned.pop("rotation")), 1)
+    widest = max(learned, key=lambda name: mean(learned[name]))
+    return f"{turn}°; {widest} {_spread(learned[widest], 2)}"
+
+
+def _invariance(kind: str) -> Callable[[list[Row]], str]:
+    return lambda runs: _spread((run["invariance"][kind] for run in runs), 3)
+
+
+def _table(name: str, rows: dict[str, list[Row]], columns: dict[str, Callable[..., str]]) -> str:
+    runs = [run for group in rows.values() for run in group]
+    machines = {f"{run['hardware']}, torch {run['torch']}" for run in runs}
+    threads = "two threads" if STUDIES[name].threads == 2 else "one thread a run"
+    lines = [[row, *(cell(group) for cell in columns.values())] for row, group in rows.items()]
+    source = f"`scripts/accuracy DATA {name}`, with {threads}: {'; '.join(sorted(machines))}."
+    return f"{markdown(['', *columns], *lines)}\n\n{source}"
+
+
+def tables(runs: list[Row]) -> dict[str, str]:
+    parts = {}
+    for name, study in STUDIES.items():
+        own = [run for run in runs if run["study"] == name]
+        rows = {row: found for row in study.rows if (found := [r for r in own if r["row"] == row])}
+        error = "validation error, %" if name.startswith("pilot") else "test error, %"
+        columns = {error: lambda group: _spread((run["test_error"] for run in group), 2)}
+        if paper := _PAPER.get(name):
+            columns["paper, %"] = lambda group, paper=paper: paper.get(group[0]["row"], "")
+        if not name.startswith("pilot"):
+            columns["learned range"] = _range
+            columns["seconds"] = lambda group: _spread((run["seconds"] for run in group), 0)
+        parts[name] = _table(name, rows, columns)
+        if study.probes:
+            kinds = own[0]["invariance"] if own else {}
+            parts[f"{name}-invariance"] = _table(name, rows, {k: _invariance(k) for k in kinds})
+    return parts
+
+
+if __name__ == "__main__":
+    fill(ROOT / "docs/results.md", "accuracy", tables(record.read()))
