@@ -22,6 +22,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "data": "affnist-style",
         "backbone": "small",
         "max_shift": 2,
+        "range_weight": 0.03,
         "schedule": "cosine",
         "epochs": 22,
         "batch_size": 64,
