@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import mean, stdev
 
 from bench.accuracy import record
@@ -47,6 +48,20 @@ def _invariance(kind: str) -> Callable[[list[Row]], str]:
     return lambda runs: _spread((run["invariance"][kind] for run in runs), 3)
 
 
+def _seconds(runs: list[Row]) -> dict[str, Callable[..., str]]:
+    """Return a column for each machine, since times from two machines do not compare."""
+    machines = sorted({run["hardware"] for run in runs})
+
+    def cell(machine: str, group: list[Row]) -> str:
+        times = [run["seconds"] for run in group if run["hardware"] == machine]
+        return _spread(times, 0) if times else ""
+
+    return {
+        f"seconds, {machine.split()[0]}" if len(machines) > 1 else "seconds": partial(cell, machine)
+        for machine in machines
+    }
+
+
 def _table(name: str, rows: dict[str, list[Row]], columns: dict[str, Callable[..., str]]) -> str:
     runs = [run for group in rows.values() for run in group]
     machines = {f"{run['hardware']}, torch {run['torch']}" for run in runs}
@@ -67,7 +82,7 @@ def tables(runs: list[Row]) -> dict[str, str]:
             columns["paper, %"] = lambda group, paper=paper: paper.get(group[0]["row"], "")
         if not name.startswith("pilot"):
             columns["learned range"] = _range
-            columns["seconds"] = lambda group: _spread((run["seconds"] for run in group), 0)
+            columns |= _seconds(own)
         parts[name] = _table(name, rows, columns)
         if study.probes:
             kinds = own[0]["invariance"] if own else {}
