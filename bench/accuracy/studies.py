@@ -64,6 +64,12 @@ STUDIES = {
             "affnist": "--backbone affnist --epochs 1",
         },
     ),
+    "pilot-variance": Study(
+        "affnist-2k-pilot",
+        f"{_SMALL_BUDGET} {_STEERABLE}",
+        {f"variance weight {weight}": f"--variance-weight {weight}" for weight in (0.001, 1)},
+        probes=250,
+    ),
     "recipe": Study("affnist", "--recipe affnist-cpu", {"SANAIN": ""}, threads=2, probes=250),
     "methods": Study("affnist-2k", _SMALL_BUDGET, _METHODS, seeds=3, probes=250),
     "sim2mnist": Study(

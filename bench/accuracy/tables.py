@@ -1,6 +1,7 @@
 """Rewrite the tables of docs/results.md from the record, with the paper's figures beside them."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import mean, stdev
@@ -56,10 +57,9 @@ def _seconds(runs: list[Row]) -> dict[str, Callable[..., str]]:
         times = [run["seconds"] for run in group if run["hardware"] == machine]
         return _spread(times, 0) if times else ""
 
-    return {
-        f"seconds, {machine.split()[0]}" if len(machines) > 1 else "seconds": partial(cell, machine)
-        for machine in machines
-    }
+    if len(machines) == 1:
+        return {"seconds": partial(cell, machines[0])}
+    return {f"seconds, {re.split(r'[ (]', each)[0]}": partial(cell, each) for each in machines}
 
 
 def _table(name: str, rows: dict[str, list[Row]], columns: dict[str, Callable[..., str]]) -> str:
