@@ -10,11 +10,13 @@ enter() {
     shift
     [ -x "$folder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder"
     . "$folder/bin/activate"
+    # Compiling all of torch's modules takes pip over a minute. Python compiles the ones in use.
+    unset PYTHONDONTWRITEBYTECODE
     set -- "${TORCH:-torch==2.13.0}" "$@"
     stamp=$({ echo "$*"; find csrc -type f -exec cat {} +; cat setup.py pyproject.toml; } | cksum)
     if [ "$stamp" != "$(cat "$folder/stamp" 2>/dev/null)" ] || ! ls sanain_fast/*.so &>/dev/null; then
         echo "Installing into $folder and building the kernels. This takes a few minutes, once." >&2
-        python -m pip install --quiet "$@"
+        python -m pip install --quiet --no-compile "$@"
         echo "$stamp" >"$folder/stamp"
     fi
 }
