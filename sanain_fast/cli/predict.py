@@ -94,6 +94,8 @@ def _rows(
     task, size = config.task, _options.batch_size(args, config.settings)
     if args.variance and not isinstance(model, SANAIN):
         raise ValueError(f"{args.run}: --variance needs a run with --method sanain")
+    if args.variance and config.settings.copies == 1:
+        _options.remark([], [f"{args.run} has one copy, so its variance is 0; train more --copies"])
     reader = PoseReader(model, task.outputs) if args.pose else None
     embedder, embedded = EmbeddingReader(model) if args.embeddings else None, []
     text = str if args.raw else _as_text

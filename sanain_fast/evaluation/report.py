@@ -129,7 +129,7 @@ class Report:
         )
 
     def _ends(self, x: Tensor) -> str:
-        if not isinstance(self.model, SANAIN):
+        if not isinstance(self.model, SANAIN) or self.model.scale_range == (1, 1):
             return ""
         low, high = self.model.scale_range
         factors = (low, 1, high)

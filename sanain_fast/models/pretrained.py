@@ -59,6 +59,17 @@ def build(name: str, num_classes: int, in_channels: int, pose: str, zoom: int = 
     return GridAverage(network, 2, turns=True, mirrors=False) if pose == "any" else network
 
 
+def last_layer(model: nn.Module) -> nn.Linear:
+    """Return the layer that gives the outputs of a model's one timm network."""
+    (found,) = (module for module in model.modules() if isinstance(module, TimmNetwork))
+    layer = found.network.get_classifier()
+    if not isinstance(layer, nn.Linear):
+        raise ValueError(
+            f"--freeze needs a network that ends in one linear layer, not {found.name}"
+        )
+    return layer
+
+
 def download(model: nn.Module) -> nn.Module:
     """Give every timm network in a model its published weights."""
     for module in model.modules():

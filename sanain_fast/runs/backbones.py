@@ -32,6 +32,8 @@ def create(
     if (name in BACKBONES and BACKBONES[name].ndim == 3) != volumes:
         kind = "volumes" if volumes else "images"
         raise ValueError(f"--backbone {name} does not take {kind}; {fitting} fits these")
+    if settings.freeze and (not settings.pretrained or fusion or settings.method != "backbone"):
+        raise ValueError("--freeze needs --backbone timm:NAME, --method backbone and no --fusion")
     mellin = settings.spectrum == "mellin"
     if mellin and (volumes or not fusion):
         raise ValueError("--spectrum mellin needs images, and a --fusion")

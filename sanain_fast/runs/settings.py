@@ -26,10 +26,12 @@ METHODS = {
 COLUMNS = ("path_column", "label_column", "group_column", "split_column")
 # A new run without a recipe chooses these from its data, in `training/defaults.py`.
 FROM_DATA = (
-    *("task", "patch", "backbone", "width", "pose", "augment", "fill", "crop", "label_smoothing"),
-    *("balance", "method", "copies", "train_copies", "scaling", "range_weight"),
-    *("epochs", "batch_size", "learning_rate", "weight_decay"),
+    *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop"),
+    *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
+    *("init_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
 )
+# SANAIN as its backbone alone. It still serves the programs that expect to load a SANAIN.
+UNSTRETCHED = {"copies": 1, "scaling": "uniaxial", "init_range": 1.0, "fixed_range": True}
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
 _MOST = {"augment": 5, "crop": 1, "label_smoothing": 1, "balance": 1, "width": 16}
@@ -140,6 +142,7 @@ class BackboneSettings:
     init: str | None = _setting(
         None, "start from this run's model, and fine-tune it", metavar="DIR"
     )
+    freeze: bool = _setting(False, "timm: train the last layer alone, on features computed once")
     group: str | None = _setting(None, "such as C4 or D8, for the backbone's own", metavar="NAME")
     width: float = _setting(1.0, "multiplies the number of fields in every layer", 0.01)
     fusion: str | None = _setting(
@@ -219,6 +222,11 @@ class Settings(
     DataSettings,
 ):
     """All the groups, side by side, as a run folder stores them."""
+
+    @property
+    def unstretched(self) -> bool:
+        """Whether the model is a SANAIN whose copies are all the input itself."""
+        return self.method == "sanain" and self.fixed_range and self.init_range == 1
 
     @property
     def pretrained(self) -> bool:

@@ -10,12 +10,13 @@ from torch import nn
 from sanain_fast.models import pretrained
 from sanain_fast.runs import run_folder
 from sanain_fast.runs.run_folder import Config
-from sanain_fast.runs.settings import BackboneSettings, flag
+from sanain_fast.runs.settings import UNSTRETCHED, BackboneSettings, flag
 from sanain_fast.tasks.regress import Rescaled
+from sanain_fast.tasks.task import plain_unless_copies
 
 # What decides the names and shapes of the weights.
 _ARCHITECTURE = (
-    *(each.name for each in fields(BackboneSettings) if each.name != "init"),
+    *(each.name for each in fields(BackboneSettings) if each.name not in ("init", "freeze")),
     *("method", "pose", "mirrors"),
 )
 
@@ -30,6 +31,8 @@ def inherited(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for name, value in kept.items():
         if given.get(name, value) != value:
             raise ValueError(f"--init {earlier} has {flag(name)} {value}, not {given[name]}")
+    if settings.unstretched and plain_unless_copies(given):
+        kept |= UNSTRETCHED
     return {"size": settings.size, **given, **kept}
 
 
@@ -43,6 +46,8 @@ def initialize(model: nn.Module, config: Config) -> None:
     if (earlier.classes, earlier.settings.task) != (config.classes, config.settings.task):
         wider = replace(earlier, classes=(*earlier.classes, "")).method().model.state_dict()
         weights = {key: value for key, value in weights.items() if value.shape == wider[key].shape}
+    if earlier.settings.unstretched:  # a range that starts at nothing could never grow
+        del weights["raw_theta"]
     own = model.state_dict()
     keys = {Rescaled.inner_key(key): key for key in own}
     weights = {keys.get(Rescaled.inner_key(key), key): value for key, value in weights.items()}

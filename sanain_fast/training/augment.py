@@ -94,6 +94,12 @@ class Augmentation:
             x = x * gain.exp() + offset
         return x, target
 
+    def centre(self, x: Tensor) -> Tensor:
+        """Return the middle of each sample, at the size of a crop."""
+        for axis, side in enumerate(self.output if self.settings.crop < 1 else (), 2):
+            x = x.narrow(axis, (x.shape[axis] - side) // 2, side)
+        return x
+
     def _draw(self, x: Tensor, mirrors: bool, rescales: bool) -> Callable[[Tensor], Tensor]:
         settings, ndim = self.settings, x.ndim - 2
         linear = torch.eye(ndim, dtype=x.dtype, device=x.device).repeat(len(x), 1, 1)

@@ -10,8 +10,8 @@ from torch import Tensor
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Indices
 from sanain_fast.runs.backbones import compact_backbone
-from sanain_fast.runs.settings import Settings
-from sanain_fast.tasks.task import Task
+from sanain_fast.runs.settings import UNSTRETCHED, Settings
+from sanain_fast.tasks.task import Task, plain_unless_copies
 from sanain_fast.training.pace import GROWTH
 
 _LOOKED_AT = 2**22  # values, in at most 64 samples
@@ -19,6 +19,9 @@ _EMPTY, _FULL = 0.25, 0.75  # the border's root mean square, as a share of the w
 _SEEN, _EPOCHS = 60_000, (15, 60)  # samples in all, within these bounds
 _WIDTHS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 _PASSES, _MOST_STEPS = 30, 40_000  # that a width must get
+_MANY = 20_000  # training samples, which earn a wider model
+_DECAY = 0.05
+_DECAYED = 300  # this over the number of samples is a decay that forgets in about ten epochs
 _RARE = 3  # times fewer samples than the commonest class
 
 
@@ -43,6 +46,20 @@ def framing(data: Data) -> dict[str, Any]:
     return {"fill": "zeros" if share < _EMPTY else "reflect", "crop": 0.75 if crops else 1.0}
 
 
+def _for_scenes(samples: int) -> dict[str, Any]:
+    """Return what suits flat scenes that are learned from parts of them, and from no other weights.
+
+    Their fine texture has more use for twice the fields than for the turns by 45°, and a few of
+    them are soon learned by heart.
+    """
+    return {
+        "group": "C4",
+        "width": 3.0 if samples >= _MANY else 2.0,
+        "crop": 0.625,
+        "weight_decay": round(float(np.clip(_DECAYED / samples, _DECAY, 0.3)), 3),
+    }
+
+
 def imbalanced(strata: Indices) -> bool:
     counts = np.bincount(strata)
     return bool(counts.max() > _RARE * counts[counts > 0].min())
@@ -60,7 +77,7 @@ def tuned(given: Mapping[str, Any], data: Data, task: Task) -> dict[str, Any]:
     axes = len(shape) - 1
     chosen = {
         "backbone": compact_backbone(shape, task.dense),
-        "width": 2.0 if "backbone" not in given and len(train) >= 20_000 else 1.0,
+        "width": 2.0 if "backbone" not in given and len(train) >= _MANY else 1.0,
         "pose": "learned" if asked.data.partition(":")[0] in sources.UPRIGHT else "any",
         "augment": 1.0,
         "label_smoothing": 0.1,
@@ -77,9 +94,15 @@ def tuned(given: Mapping[str, Any], data: Data, task: Task) -> dict[str, Any]:
         chosen["copies"] = axes
     if asked.optimizer == "adamw":
         rate = 5e-4 if asked.pretrained else 3e-3 if asked.init else 1e-2
-        chosen |= {"learning_rate": rate, "weight_decay": 0.05}
+        chosen |= {"learning_rate": rate, "weight_decay": _DECAY}
+        if chosen["crop"] < 1 and axes == 2 and not given.keys() & {"backbone", "group", "width"}:
+            chosen |= _for_scenes(len(train))
+            if "method" not in given and plain_unless_copies(given):
+                chosen |= UNSTRETCHED  # which beats the copies on scenes
     if asked.pretrained:  # its turns already make a prediction four passes
         chosen |= {"method": "backbone", "epochs": chosen["epochs"] // 4}
+    if asked.freeze:
+        chosen |= {"epochs": _EPOCHS[0], "learning_rate": 1e-2, "augment": 0.0, "crop": 1.0}
     if asked.backbone == "net-k":  # it has no pose, and takes inputs of one size
         chosen |= {"pose": None, "crop": 1.0}
     return chosen

@@ -22,6 +22,8 @@ def _causes(settings: Settings, processes: int) -> Iterator[tuple[Collection[str
         yield ["patch"], "without --task segment"
     if task.targets in ("numbers", "mask"):
         yield ["label_smoothing", "balance"], f"with --task {settings.task}"
+    if settings.freeze:
+        yield ["minutes", "augment", "crop", "max_shift", "sync_norm"], "with --freeze"
     if settings.fixed_range:
         yield ["range_weight"], "with --fixed-range"
     for name in ("copies", "train_copies"):

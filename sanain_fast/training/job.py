@@ -21,6 +21,7 @@ from sanain_fast.runs import folds, run_folder, storage, transfer
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training import defaults, pace, plan
+from sanain_fast.training.frozen import FrozenTrainer
 from sanain_fast.training.idle_flags import idle_flags
 from sanain_fast.training.loop import Trainer, seed_torch
 from sanain_fast.training.pace import Pace
@@ -120,7 +121,8 @@ def _finish(
 
     settings = method.settings
     # Enough to cost a few percent of the training, and to fit on the device.
-    probes = timer.probes(robustness.PASSES) if timer else settings.epochs * method.samples // 200
+    seen = method.samples * (1 if settings.freeze else settings.epochs)
+    probes = timer.probes(robustness.PASSES) if timer else seen // 200
     probes = max(math.ceil(16 / task.worth), math.floor(probes * task.cover))
     report = Report(
         title=folder.resolve().name,
@@ -200,7 +202,7 @@ class _Job:
     def _pace(self, config: Config, data: Data, state: State) -> Pace | None:
         """Share what is left of `--minutes` among the runs that are still to come."""
         settings = config.settings
-        if not settings.minutes:
+        if not settings.minutes or settings.freeze:
             return None
         costs = plan.costs(config, data, self.world)
         left = self.started + 60 * settings.minutes - pace.clock()
@@ -214,7 +216,8 @@ class _Job:
         method, continues = config.method(), resumed and (folder / run_folder.CHECKPOINT).exists()
         if not continues:
             transfer.initialize(method.model, config)
-        trainer = Trainer(method.to(world.device), world, self.workers)
+        kind = FrozenTrainer if settings.freeze else Trainer
+        trainer = kind(method.to(world.device), world, self.workers)
         state = State(trainer.method, trainer.optimizer)
         if continues:
             state.load(folder)

@@ -34,7 +34,11 @@ def seed_torch(*key: int) -> None:
 
 
 class Trainer:
-    def __init__(self, method: Method, world: World, workers: int | None) -> None:
+    """Trains `method` or, given a `part` that shares some of its weights, those alone."""
+
+    def __init__(
+        self, method: Method, world: World, workers: int | None, part: Method | None = None
+    ) -> None:
         self.method, self.world, self.workers = method, world, workers
         self.settings, self.task = method.settings, method.task
         self.epoch_size = self.settings.per_class * len(self.task.names)
@@ -49,18 +53,15 @@ class Trainer:
         on_gpu = world.device.type == "cuda"
         self.optimizer = optimizers.create(method, fused=on_gpu)
         kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
-        self.step = kind(
-            world.wrap(method), self.task.batch_score, world.device, self.settings.micro_batch
-        )
+        objective = world.wrap(part or method)
+        self.step = kind(objective, self.task.batch_score, world.device, self.settings.micro_batch)
         self.pass_size = min(self.batch_size, self.settings.micro_batch or self.batch_size)
         if self.settings.sync_norm and world.size > 1:
             # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
             # parameters and buffers stay the same objects.
             torch.nn.SyncBatchNorm.convert_sync_batchnorm(method)
         self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else 1
-        self.augment = partial(
-            Augmentation(self.settings, method.shape, world.device), task=self.task
-        )
+        self.augmentation = Augmentation(self.settings, method.shape, world.device)
         self.means: list[Tensor] = []  # of the parameters over the last epoch, with `average`
         self.calls: Collection[tuple[str, str]] = ()  # (op, backend) of a training step
         self.stepping = 0.0  # the seconds that its steps took
@@ -93,16 +94,24 @@ class Trainer:
             order = self._order(key, split.labels)[: steps - first]
             yield from split.batches(order, self.world.device, key, self.workers)
 
+    def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        return self.augmentation(x, target, self.task)
+
     def _measure_norms(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Give the norms the statistics that these batches have under the present weights.
 
         A running average lags behind the weights, and takes hundreds of steps to forget its start
-        at 1 if the true variance is tiny, as that of dim images is. It is also of cropped and
-        resampled batches, which test samples are not.
+        at 1 if the true variance is tiny, as that of dim images is. It is also of resampled
+        batches, which test samples are not.
+
+        A network that learned from crops alone gets crops here too: a whole sample has less of its
+        area near the padding, which shifts the statistics from those that the weights expect.
         """
         size = self.settings.micro_batch
         augmented = torch.autocast(self.world.device.type, enabled=False)(self.method.augmented)
-        inputs = (augmented(*part) for batch in batches for part in parts(*batch, size))
+        inputs = (augmented(*part)[0] for batch in batches for part in parts(*batch, size))
+        if not self.settings.pretrained:
+            inputs = (self.augmentation.centre(x) for x in inputs)
         update_bn(inputs, self.method.model)
 
     def epoch(
@@ -119,7 +128,7 @@ class Trainer:
             for group in self.optimizer.param_groups:
                 group["lr"] = factor * group["peak_lr"]
             with backends.record() as calls:
-                totals += self.step(*self.augment(*batch))
+                totals += self.step(*self._augmented(*batch))
             self.calls = calls or self.calls  # a replayed graph calls no op
             self.optimizer.step()
             if self.settings.average:
@@ -165,11 +174,14 @@ class Trainer:
         finally:
             swap()
 
+    def _share(self, split: Split) -> list[Indices]:
+        """Return the batches in which this process goes through its part of a split."""
+        share = np.array_split(np.arange(len(split)), self.world.size)[self.world.rank]
+        return [share[at : at + self.pass_size] for at in range(0, len(share), self.pass_size)]
+
     def outputs(self, split: Split) -> Tensor:
         """Return what the task keeps of every sample's outputs, each computed by one process."""
-        world, size = self.world, self.pass_size
-        share = np.array_split(np.arange(len(split)), world.size)[world.rank]
-        order = [share[start : start + size] for start in range(0, len(share), size)]
+        world, order = self.world, self._share(split)
         seed_torch(self.settings.seed)  # for methods that draw in eval mode too
         assess = partial(self.task.assess, self.method.model, split, order, world.device)
         return torch.cat(world.gather(assess(self.workers) if order else torch.empty(0)))

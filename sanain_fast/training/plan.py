@@ -55,6 +55,7 @@ def _within_time(
     seconds, growth = max(left, 0) / ((settings.folds or 0) + 1), 1.0
     if method_named(settings.method).tuned and not given.keys() & {"backbone", "width", "recipe"}:
         steps = seconds / cost.step * settings.width**pace.GROWTH
+        steps *= settings.crop ** (len(config.preprocessing.shape) - 1)  # in whole samples
         steps_a_pass = samples["train"] / settings.batch_size
         width = defaults.width_for(steps, steps_a_pass, task.enough_steps)
         settings, growth = replace(settings, width=width), (width / settings.width) ** pace.GROWTH
@@ -108,7 +109,7 @@ def new(
     if fold:  # which is given all the settings of the whole
         return config, data
     config = _within_memory(config, given, world)
-    if settings.minutes:
+    if settings.minutes and not settings.freeze:
         config = _within_time(config, data, given, world, started)
     if config.settings.width > settings.width and "micro_batch" not in given:
         config = _within_memory(config, given, world)
@@ -150,10 +151,15 @@ def describe(config: Config, data: Data, trainer: Trainer) -> None:
     say(f"model: {settings.method} on the backbone {settings.backbone}, {parameters:,} parameters")
     if settings.pose:
         mirrors = ", mirrors too" if settings.mirrors else ""
-        say(f"  width {settings.width:g}, pose {settings.pose}{mirrors}, fill {settings.fill}")
+        group = f"group {settings.group}, " if settings.group else ""
+        pose = f"pose {settings.pose}{mirrors}"
+        say(f"  {group}width {settings.width:g}, {pose}, fill {settings.fill}")
+    if settings.unstretched:
+        say("  with no stretch, so it is the backbone alone")
     if settings.fusion:
         say(f"  with the {settings.spectrum} spectrum, fusion {settings.fusion}")
     within = f" in {settings.minutes:g} minutes" if settings.minutes else ""
+    within = " of the last layer" if settings.freeze else within
     say(
         f"training: {settings.epochs} epochs{within}, batches of "
         f"{trainer.batch_size * world.size}, {settings.optimizer} at {settings.learning_rate:g}, "

@@ -16,7 +16,16 @@ from sanain_fast.training import defaults, pace, plan
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.step import Step
 from sanain_fast.training.world import World
-from tests.cli.runs import QUICK, TWO_CLASSES, checkpoint, fails, succeeds, write_folder, write_npz
+from tests.cli.runs import (
+    QUICK,
+    TWO_CLASSES,
+    call,
+    checkpoint,
+    fails,
+    succeeds,
+    write_folder,
+    write_npz,
+)
 
 WORLD = World(torch.device("cpu"))
 
@@ -39,10 +48,40 @@ def history(folder):
 def test_the_fill_and_the_crop_follow_the_images(tmp_path):
     scene, thing = noise(20, 48, 48), np.pad(noise(20, 20, 20), [(0, 0), (14, 14), (14, 14)])
     found = [planned(tmp_path, x) for x in (scene, thing)]
-    assert [(each.fill, each.crop) for each in found] == [("reflect", 0.75), ("zeros", 1)]
+    assert [(each.fill, each.crop) for each in found] == [("reflect", 0.625), ("zeros", 1)]
     assert {(each.pose, each.backbone, each.train_copies) for each in found} == {
         ("any", "compact64", 1)
     }
+
+
+def test_scenes_get_four_turns_and_no_stretch_unless_a_flag_says_otherwise(tmp_path):
+    def chosen(**given):
+        found = planned(tmp_path, noise(20, 48, 48), **given)
+        return found.group, found.width, found.crop, found.weight_decay, found.copies
+
+    assert chosen() == ("C4", 2, 0.625, 0.3, 1)
+    assert chosen(method="sanain") == chosen(init_range=1.5) == ("C4", 2, 0.625, 0.3, 2)
+    assert chosen(width=1) == chosen(backbone="small") == (None, 1, 0.75, 0.05, 2)
+    assert chosen(task="regress") == (None, 1, 1, 0.05, 2)
+    assert [defaults._for_scenes(n)["weight_decay"] for n in (3_000, 50_000)] == [0.1, 0.05]
+
+
+def test_a_run_on_scenes_is_its_backbone_yet_serves_as_a_sanain(tmp_path, no_reports):
+    data, run = tmp_path / "d.npz", tmp_path / "run"
+    np.savez(data, x=noise(20, 48, 48), y=np.arange(20) % 2)
+    assert "backbone alone" in succeeds(
+        "train", "--data", data, "--out", run, "--epochs", 1, *QUICK
+    )
+    model, x = sf.load(run), torch.randn(2, 1, 48, 48)
+    torch.testing.assert_close(model(x.rot90(1, (2, 3))), model.backbone(x), atol=1e-4, rtol=1e-4)
+    assert model.scale_range == (1, 1)
+    status, out, err = call("predict", run, data, "--variance")
+    assert status == 0 and out.splitlines()[1].endswith(",0") and "has one copy" in err
+    train = "train", "--data", data, "--init", run, "--epochs", 1, "--overwrite", *QUICK
+    for flags, copies, most in (((), 1, 1), (("--copies", 2), 2, 1.25)):
+        succeeds(*train, "--out", tmp_path / "next", *flags)
+        tuned = sf.load(tmp_path / "next")
+        assert (tuned.copies, tuned.scale_range[1]) == (copies, pytest.approx(most, 0.01))
 
 
 def test_digits_learn_their_pose_and_a_recipe_keeps_the_papers_method(tmp_path):
@@ -116,11 +155,11 @@ def test_averaging_keeps_the_mean_and_trains_on_from_the_last_step(tmp_path, mon
 
 @pytest.mark.parametrize("more", [(), pytest.param(("--folds", 2), marks=pytest.mark.full)])
 def test_a_run_ends_within_its_minutes_though_the_machine_slows(tmp_path, monkeypatch, more):
-    now, call, start = [0.0], Step.__call__, time.monotonic()
+    now, step, start = [0.0], Step.__call__, time.monotonic()
 
     def slow_step(self, *batch):
         now[0] += 2 if now[0] < 40 else 3
-        return call(self, *batch)
+        return step(self, *batch)
 
     monkeypatch.setattr(pace, "clock", lambda: start + now[0])
     monkeypatch.setattr(Step, "__call__", slow_step)

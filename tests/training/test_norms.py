@@ -41,6 +41,17 @@ def test_they_do_not_lag_behind_a_large_step(narrow):
     assert_close(trainer.outputs(split), built.model.train()(split.items), rtol=0.01, atol=0.01)
 
 
+def test_a_network_that_learned_from_crops_has_their_statistics(narrow):
+    x, y = spots(16, side=12)
+    split = Split(torch.from_numpy(x)[:, None] / 255, y, torch.as_tensor)
+    built = method_named("backbone")(
+        Settings(backbone="small", crop=0.5), (1, 12, 12), TWO_CLASSES, 16
+    )
+    Trainer(built, World(torch.device("cpu")), 0).epoch(1, split, tqdm(disable=True))
+    crops = split.items[..., 3:9, 3:9]
+    assert_close(built.model.eval()(crops), built.model.train()(crops), rtol=0.05, atol=0.05)
+
+
 def test_8_bits_stored_in_16_train_as_bright_images_do(tmp_path, narrow, no_reports):
     x, y = spots(60)
     np.savez(tmp_path / "d.npz", x=x.astype(np.uint16), y=y)

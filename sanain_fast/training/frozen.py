@@ -1,0 +1,73 @@
+"""`--freeze`: train a pretrained network's last layer on features that are computed once.
+
+That layer is linear. So the mean of the features over the turns and mirror images gives the very
+outputs that a prediction does, and the run's model is an ordinary one.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from sanain_fast.data.dataset import Split
+from sanain_fast.models import pretrained
+from sanain_fast.runs.methods import Method
+from sanain_fast.training.loop import Trainer
+from sanain_fast.training.world import World
+
+
+class _LastLayer(Method):
+    """The end of another method's model, which shares its weights and takes features."""
+
+    def __init__(self, whole: Method) -> None:
+        super().__init__(whole.settings, whole.shape, whole.task, whole.samples)
+        self.layer = pretrained.last_layer(whole.model)
+        self.model = self.task.finished(self.layer)
+
+    def build(self) -> nn.Module:
+        return nn.Identity()
+
+
+class FrozenTrainer(Trainer):
+    def __init__(self, method: Method, world: World, workers: int | None) -> None:
+        self.last = _LastLayer(method).to(world.device)
+        self.known: list[tuple[Split, Split]] = []
+        super().__init__(method, world, workers, self.last)
+
+    @torch.no_grad()
+    def _computed(self, split: Split) -> Tensor:
+        model, world = self.method.model.eval(), self.world
+        seen: list[Tensor] = []  # a batch's features, once for each of its turns and mirror images
+        features, order = [torch.empty(0)], self._share(split)
+        batches = split.batches(order, world.device, workers=self.workers)
+        hidden = None if world.writes else True
+        with (
+            self.last.layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])),
+            torch.autocast(world.device.type, enabled=False),
+        ):
+            for x, _ in tqdm(batches, "features", len(order), leave=False, disable=hidden):
+                model(x)
+                features.append(torch.stack(seen).mean(0).cpu())
+                seen.clear()
+        return torch.cat(world.gather(torch.cat(features)))
+
+    def _features(self, split: Split) -> Split:
+        for samples, features in self.known:
+            if samples is split:
+                return features
+        self.known.append((split, Split(self._computed(split), split.labels, torch.as_tensor)))
+        return self.known[-1][1]
+
+    def _batches(self, epoch: int, split: Split, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return super()._batches(epoch, self._features(split), steps)
+
+    def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        return x, target
+
+    def _measure_norms(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """They keep their published statistics."""
+
+    def outputs(self, split: Split) -> Tensor:
+        features, device = self._features(split), self.world.device
+        return self.task.assess(self.last.model, features, self.batch_size, device, 0)
