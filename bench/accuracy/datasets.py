@@ -1,5 +1,7 @@
 """The experiments' data sets, cut or distorted from the originals with fixed seeds."""
 
+import re
+import tarfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -31,6 +33,18 @@ def _digits(style: str, train: int, val: int, test: int | None, originals: Path)
     return arrays
 
 
+def _upright(originals: Path) -> Arrays:
+    """Centre MNIST's training digits in 40×40. Only the test split is affNIST-style."""
+    train = sources.read(f"mnist:{originals / 'mnist'}").splits["train"]
+    test = sources.read(f"affnist-style:{originals / 'mnist'}").splits["test"]
+    x, y = np.pad(train.items, [(0, 0), (6, 6), (6, 6)]), train.labels
+    parts = {"train": slice(50_000), "val": slice(50_000, None)}
+    arrays = {"x_test": test.items, "y_test": test.labels}
+    for name, part in parts.items():
+        arrays |= {f"x_{name}": x[part], f"y_{name}": y[part]}
+    return arrays
+
+
 def _cifar10(originals: Path) -> Arrays:
     return dict(np.load(originals / "cifar10/cifar10_lossless_4k_1k.npz"))
 
@@ -57,15 +71,38 @@ _MAKERS: dict[str, Callable[[Path], Arrays]] = {
     "affnist-2k-pilot": partial(_digits, "affnist", 2000, 500, None),
     "affnist-10k-pilot": partial(_digits, "affnist", 10_000, 500, None),
     "sim2mnist": partial(_digits, "sim2mnist", 10_000, 1000, 10_000),
+    "upright": _upright,
     "cifar10": _cifar10,
     "modelnet10": _modelnet10,
 }
 
 
+def _eurosat_1k(originals: Path, root: Path) -> None:
+    """Unpack the patches, without the training files that are numbered above 100."""
+
+    def wanted(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        number = re.search(r"/train/.*_(\d+)\.jpg", member.name)
+        return None if number and int(number[1]) > 100 else tarfile.data_filter(member, path)
+
+    with tarfile.open(originals / "eurosat.tar.gz") as archive:
+        archive.extractall(unfinished := root.with_suffix(".part"), filter=wanted)
+    unfinished.rename(root)
+
+
 def source(name: str, originals: Path, folder: Path) -> str:
     """Return the value of `--data` for a set, which is written into `folder` on first use."""
-    if name == "affnist":
-        return f"affnist-style:{originals / 'mnist'}"
+    ready = {
+        "digits": "digits",
+        "affnist": f"affnist-style:{originals / 'mnist'}",
+        "sim2mnist-whole": f"sim2mnist-style:{originals / 'mnist'}",
+        "vessels": str(originals / "vesselmnist3d.npz"),
+    }
+    if name in ready:
+        return ready[name]
+    if name == "eurosat-1k":
+        if not (folder / name).exists():
+            _eurosat_1k(originals, folder / name)
+        return str(folder / name / "eurosat")
     path = folder / f"{name}.npz"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

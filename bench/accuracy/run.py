@@ -12,35 +12,50 @@ from pathlib import Path
 import torch
 from cpuinfo import get_cpu_info
 
-from bench.accuracy import datasets, record
+from bench.accuracy import baselines, datasets, record
+from bench.accuracy.distortion import distorted_error
 from bench.accuracy.studies import STUDIES, Study
 from sanain_fast.ops import extension
+from sanain_fast.runs import run_folder
 
 _CORES = 2
 
 
 def _command(study: Study, *arguments: object) -> None:
     subprocess.run(
-        [sys.executable, "-m", "sanain_fast", *map(str, arguments), "--device", "cpu"],
+        [sys.executable, "-m", baselines.__name__, *map(str, arguments), "--device", "cpu"],
         env=os.environ | {"OMP_NUM_THREADS": str(study.threads)},
         stdout=subprocess.DEVNULL,
         check=True,
     )
 
 
+def _timed(study: Study, *arguments: object) -> record.Row:
+    """Only one command may be running, as it is in a study with two threads."""
+    before = os.times()
+    _command(study, *arguments)
+    _, _, user, system, wall = (now - then for now, then in zip(os.times(), before, strict=True))
+    return {"wall_seconds": wall, "cpu_seconds": user + system}
+
+
 def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
-    """Finish the run in `folder`, repeating no step that is done, and return its figures."""
-    metrics, invariance = folder / "metrics.json", folder / "invariance.json"
-    if not metrics.exists():
-        recipe = [] if "--recipe" in flags else ["--recipe", "paper"]
-        _command(
-            study, "train", *recipe, *flags.split(), "--data", data, "--out", folder, "--resume"
-        )
+    """Finish the run in `folder`, and return its figures. A timed one must start afresh."""
+    metrics, invariance, more = folder / "metrics.json", folder / "invariance.json", {}
+    train = "train", *flags.split(), "--data", data, "--out", folder
+    if not study.paper:
+        more = _timed(study, *train, "--overwrite")
+        more["width"] = run_folder.read_config(folder).settings.width
+    elif not metrics.exists():
+        _command(study, *train, *["--recipe", "paper"] * ("--recipe" not in flags), "--resume")
     if study.probes and not invariance.exists():
         _command(study, "invariance", folder, "--samples", study.probes, "--angles", 1)
+    if study.distorted:
+        more["distorted_error"] = distorted_error(folder)
     found = json.loads(metrics.read_text())
     return {
         **{name: found[name] for name in ("test_error", "val_error", "best_epoch", "seconds")},
+        **{name: found[name] for name in ("test_auc", "test_balanced_error") if name in found},
+        **more,
         "learned": found["learned"],
         "invariance": json.loads(invariance.read_text())["by_kind"] if study.probes else {},
         "backends": sorted(set(found["backends"].values())),
@@ -60,7 +75,7 @@ def run(name: str, originals: Path, out: Path, missing: bool) -> None:
                 if missing and (name, row, flags) in recorded:
                     continue
                 # Named by its flags, so that a changed row cannot pick up an older run.
-                folder = out / study.data / re.sub(r"[ -]+", "-", flags).strip("-")
+                folder = out / study.data / re.sub(r"[ :-]+", "-", flags).strip("-")
                 job = pool.submit(_measure, study, flags, data, folder)
                 jobs[job] = {"study": name, "row": row, "seed": seed, "flags": flags}
         try:

@@ -1,6 +1,7 @@
 """Every training run behind docs/results.md."""
 
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,8 @@ class Study:
         rows: each row's own flags, by its name.
         threads: of each run. Runs with one thread go two at a time.
         probes: how many test samples the invariance error is measured on.
+        paper: whether it follows `--recipe paper`, and not the defaults.
+        distorted: whether it is also tested under affine maps.
     """
 
     data: str
@@ -20,6 +23,8 @@ class Study:
     seeds: int = 1
     threads: int = 1
     probes: int = 0
+    paper: bool = True
+    distorted: bool = False
 
 
 _SMALL_BUDGET = "--backbone small --epochs 8"
@@ -42,8 +47,25 @@ _METHODS = {
     "SANAIN with cross-entropy alone": f"{_STEERABLE} --variance-weight 0 --range-weight 0",
 }
 _BESIDE_BACKBONE = {"SANAIN": "", "backbone alone": "--method backbone"}
+_RESNET = "--backbone timm:resnet18.a1_in1k"
+_PLAIN_CNN = {"plain CNN": "--method plain --learning-rate 0.003"}  # beat 0.001 and 0.01
+_BASELINES = _PLAIN_CNN | {"pretrained ResNet-18": f"{_RESNET} --method one-pass"}
+_by_default = partial(Study, threads=2, paper=False)
+_on_eurosat = partial(_by_default, "eurosat-1k", distorted=True)
 
 STUDIES = {
+    "eurosat": _on_eurosat("--minutes 5", {"default": ""}, seeds=3),
+    "eurosat-baselines": _on_eurosat("--minutes 5", _BASELINES),
+    "eurosat-frozen": _on_eurosat(f"{_RESNET} --freeze", {"frozen": ""}),
+    "pretrained": _on_eurosat(f"--minutes 10 {_RESNET}", {"fine-tuned": ""}, seeds=3),
+    "pretrained-baselines": _on_eurosat("--minutes 10", _BASELINES),
+    "vessels": _by_default("vessels", "--minutes 5", {"default": ""}, seeds=3),
+    "vessels-baselines": _by_default("vessels", "--minutes 5", _PLAIN_CNN),
+    "digits": _by_default("digits", "", {"default": ""}, seeds=3),
+    "affnist-style": _by_default("affnist", "--minutes 8", {"default": ""}),
+    "sim2mnist-style": _by_default("sim2mnist-whole", "--minutes 12", {"default": ""}),
+    "upright": _by_default("upright", "--minutes 3 --pose learned", {"default": ""}),
+    "any-pose": _by_default("affnist", "--minutes 3 --pose any", {"default": ""}, probes=250),
     "pilot-rates": Study(
         "affnist-2k-pilot",
         _SMALL_BUDGET,
