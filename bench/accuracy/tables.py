@@ -27,6 +27,25 @@ _PAPER = {
     "cifar10": {"SANAIN": "6.72"},
 }
 
+_PATCHES = {
+    "eurosat": "**our {}**, 5 minutes",
+    "eurosat-baselines": "{}, 5 minutes",
+    "pretrained": "**our invariant ResNet-18**, {}, 10 minutes",
+    "pretrained-baselines": "{}, 10 minutes",
+    "eurosat-frozen": "**our invariant ResNet-18**, {}",
+}
+_VOLUMES = {"vessels": "**our {}**, 5 minutes", "vessels-baselines": "{}, 5 minutes"}
+_DIGITS = {
+    name: f"{title}, `{STUDIES[name].flags}`".removesuffix(", ``")
+    for name, title in {
+        "digits": "embedded digits",
+        "affnist-style": "affNIST-style",
+        "any-pose": "affNIST-style",
+        "sim2mnist-style": "SIM2MNIST-style",
+        "upright": "upright, tested affNIST-style",
+    }.items()
+}
+
 
 def _spread(values: Iterable[float], digits: int) -> str:
     found = list(values)
@@ -71,11 +90,38 @@ def _table(name: str, rows: dict[str, list[Row]], columns: dict[str, Callable[..
     return f"{markdown(['', *columns], *lines)}\n\n{source}"
 
 
+def _rows(name: str, runs: list[Row]) -> dict[str, list[Row]]:
+    own = [run for run in runs if run["study"] == name]
+    found = {row: [run for run in own if run["row"] == row] for row in STUDIES[name].rows}
+    return {row: group for row, group in found.items() if group}
+
+
+def _beside(runs: list[Row], titles: dict[str, str], **more: str) -> str:
+    """Put studies in one table. A title has {} for a row's name, and `more` names more figures."""
+    figures = {"test_error": "test error, %", **more}
+    times = {"wall_seconds": "wall time, s", "cpu_seconds": "CPU time, s"}
+    lines = [["", "seeds", *figures.values(), *times.values(), "cores"]]
+    for name, title in titles.items():
+        for row, group in _rows(name, runs).items():
+            cells = [title.format(row), str(len(group))]
+            for key in figures:
+                cells.append(_spread((run[key] for run in group), 3 if key == "test_auc" else 2))
+            cells += [f"{mean(run[key] for run in group):,.0f}" for key in times]
+            kinds = {run["hardware"].rpartition("(")[2].rstrip(")") for run in group}
+            lines.append([*cells, ", ".join(sorted(kinds))])
+    return markdown(*lines)
+
+
 def tables(runs: list[Row]) -> dict[str, str]:
-    parts = {}
+    of_vessels = {"test_auc": "AUC", "test_balanced_error": "balanced error, %"}
+    parts = {
+        "patches": _beside(runs, _PATCHES, distorted_error="distorted, %"),
+        "volumes": _beside(runs, _VOLUMES, **of_vessels),
+        "all-digits": _beside(runs, _DIGITS),
+    }
     for name, study in STUDIES.items():
         own = [run for run in runs if run["study"] == name]
-        rows = {row: found for row in study.rows if (found := [r for r in own if r["row"] == row])}
+        rows = _rows(name, runs)
         error = "validation error, %" if name.startswith("pilot") else "test error, %"
         columns = {error: lambda group: _spread((run["test_error"] for run in group), 2)}
         if paper := _PAPER.get(name):
