@@ -62,9 +62,9 @@ STUDIES = {
     "vessels": _by_default("vessels", "--minutes 5", {"default": ""}, seeds=3),
     "vessels-baselines": _by_default("vessels", "--minutes 5", _PLAIN_CNN),
     "digits": _by_default("digits", "", {"default": ""}, seeds=3),
-    "affnist-style": _by_default("affnist", "--minutes 15", {"default": ""}),
+    "affnist-style": _by_default("affnist", "--minutes 60", {"default": ""}),
     "sim2mnist-style": _by_default("sim2mnist-whole", "--minutes 60", {"default": ""}),
-    "upright": _by_default("upright", "--minutes 10 --pose learned", {"default": ""}),
+    "upright": _by_default("upright", "--minutes 20 --pose learned", {"default": ""}),
     "any-pose": _by_default("affnist", "--minutes 5 --pose any", {"default": ""}, probes=250),
     "pilot-rates": Study(
         "affnist-2k-pilot",
