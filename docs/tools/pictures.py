@@ -172,7 +172,7 @@ def nuclei(folder: Path) -> Figure:
 
 def report(folder: Path) -> None:
     page = (folder / "runs/land/report.html").resolve().as_uri()
-    flags = ["--headless", "--hide-scrollbars", "--window-size=1100,965"]
+    flags = ["--headless", "--hide-scrollbars", "--window-size=1100,790"]
     flags += ["--disable-background-networking", *["--no-sandbox"] * (os.geteuid() == 0)]
     subprocess.run(["chromium", *flags, f"--screenshot={IMAGES / 'report.png'}", page], check=True)
 
