@@ -115,7 +115,7 @@ def _finish(
         say(f"cross-validation {measure.name}: {measure.spread(over_folds)}")
     for name, result in results.items():
         say(f"{name} score: {100 * result['score']:.1f}")
-    if learned := metrics["learned"]:
+    if (learned := metrics["learned"]) and not method.settings.unstretched:
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
 

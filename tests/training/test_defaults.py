@@ -66,12 +66,13 @@ def test_scenes_get_four_turns_and_no_stretch_unless_a_flag_says_otherwise(tmp_p
     assert [defaults._for_scenes(n)["weight_decay"] for n in (3_000, 50_000)] == [0.1, 0.05]
 
 
-def test_a_run_on_scenes_is_its_backbone_yet_serves_as_a_sanain(tmp_path, no_reports):
+def test_a_run_on_scenes_is_its_backbone_yet_serves_as_a_sanain(tmp_path, request):
     data, run = tmp_path / "d.npz", tmp_path / "run"
     np.savez(data, x=noise(20, 48, 48), y=np.arange(20) % 2)
-    assert "backbone alone" in succeeds(
-        "train", "--data", data, "--out", run, "--epochs", 1, *QUICK
-    )
+    said = succeeds("train", "--data", data, "--out", run, "--epochs", 1, *QUICK)
+    assert "backbone alone" in said
+    assert "learned range" not in (said + (run / "report.html").read_text()).lower()
+    request.getfixturevalue("no_reports")
     model, x = sf.load(run), torch.randn(2, 1, 48, 48)
     torch.testing.assert_close(model(x.rot90(1, (2, 3))), model.backbone(x), atol=1e-4, rtol=1e-4)
     assert model.scale_range == (1, 1)
