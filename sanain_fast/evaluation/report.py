@@ -100,9 +100,6 @@ class Report:
         measure = self.task.measure
         return ", ".join(filter(None, [measure.title + against, measure.unit]))
 
-    def _unstretched(self) -> bool:
-        return isinstance(self.model, SANAIN) and self.model.scale_range == (1, 1)
-
     def _folds(self) -> str:
         if "cross_validation" not in self.metrics:
             return ""
@@ -117,9 +114,8 @@ class Report:
         plots = {
             "Loss": {"train": "train_loss", "validation": "val_loss"},
             self._title(): {"train": f"train_{measure}", "validation": f"val_{measure}"},
+            "Learned range": {name: name for name in self.metrics["learned"]},
         }
-        if not self._unstretched():
-            plots["Learned range"] = {name: name for name in self.metrics["learned"]}
         epochs = [row["epoch"] for row in self.history]
         return _row(
             figures.chart(
@@ -133,7 +129,7 @@ class Report:
         )
 
     def _ends(self, x: Tensor) -> str:
-        if not isinstance(self.model, SANAIN) or self._unstretched():
+        if not isinstance(self.model, SANAIN) or self.model.scale_range == (1, 1):
             return ""
         low, high = self.model.scale_range
         factors = (low, 1, high)

@@ -115,7 +115,8 @@ def _finish(
         say(f"cross-validation {measure.name}: {measure.spread(over_folds)}")
     for name, result in results.items():
         say(f"{name} score: {100 * result['score']:.1f}")
-    if (learned := metrics["learned"]) and not method.settings.unstretched:
+    learned = {} if method.settings.unstretched else metrics["learned"]
+    if learned:
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
 
@@ -131,7 +132,7 @@ def _finish(
         test=test,
         kept=kept,
         history=state.history,
-        metrics=metrics,
+        metrics=metrics | {"learned": learned},
         summary=summary,
         settings=asdict(settings),
         batch_size=trainer.pass_size,
