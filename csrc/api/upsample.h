@@ -13,6 +13,7 @@ struct Upsampling {
   std::array<Grid, 3> grids;
   bool nearest;
   bool transposed;  // whether `from` is the result's gradient, and `to` that of x
+  bool halves;      // all three maps hold bfloat16
   const void *from, *skip;
   void* to;
 };

@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "bfloat16.h"
 #include "parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
@@ -86,7 +87,8 @@ struct RowMixer {
   }
 
   // Fills a block with `count` rows from `first` on, and then zeros.
-  void mix(real* block, const real* plane, Index width, Index first, int count) const {
+  template <typename Stored>
+  void mix(real* block, const Stored* plane, Index width, Index first, int count) const {
     const Index step = block_step(width);
     for_rows(first, count, [&](int r, Index z, Index y) {
       for_vectors(width, [&](Index i, int n) {

@@ -31,19 +31,23 @@ void upsample(const Upsampling& call, int threads) {
   const Index block_size = kBlockRows * block_step(in[2]), width = out[2];
   real* const blocks = scratch_reals(threads * block_size);
 
-  const auto run = [&](int worker, Index plane, Index first, int count) {
-    real* const block = blocks + worker * block_size;
-    rows.mix(block, static_cast<const real*>(call.from) + plane * volume(in), in[2], first, count);
-    const Index start = plane * volume(out) + first * width;
-    const real* const skip = static_cast<const real*>(call.skip);
-    real* const to = static_cast<real*>(call.to);
-    columns.mix(block, [=](int r, Index i, Vec values, int n) {
-      if (r >= count) return;
-      const Index at = start + r * width + i;
-      store_first(to + at, skip ? values + load_first(skip + at, n) : values, n);
-    });
-  };
-  parallel_blocks(call.planes, rows.rows(), threads, run);
+  with_stored(call.halves, [&](auto stored) {
+    using Stored = decltype(stored);
+    const Stored *const from = static_cast<const Stored*>(call.from),
+                 *const skip = static_cast<const Stored*>(call.skip);
+    Stored* const to = static_cast<Stored*>(call.to);
+    const auto run = [&](int worker, Index plane, Index first, int count) {
+      real* const block = blocks + worker * block_size;
+      rows.mix(block, from + plane * volume(in), in[2], first, count);
+      const Index start = plane * volume(out) + first * width;
+      columns.mix(block, [=](int r, Index i, Vec values, int n) {
+        if (r >= count) return;
+        const Index at = start + r * width + i;
+        store_first(to + at, skip ? values + load_first(skip + at, n) : values, n);
+      });
+    };
+    parallel_blocks(call.planes, rows.rows(), threads, run);
+  });
 }
 
 }  // namespace sanain::SANAIN_VARIANT

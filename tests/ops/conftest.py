@@ -16,6 +16,14 @@ def backend(request):
     native.use_instruction_set(best)
 
 
+@pytest.fixture(params=native.instruction_sets())
+def variant(request):
+    best = native.instruction_set()
+    native.use_instruction_set(request.param)
+    yield request.param
+    native.use_instruction_set(best)
+
+
 @pytest.fixture(params=["reference", "native"])
 def each_backend(request):
     return request.param

@@ -36,6 +36,12 @@ def test_other_types_without_a_skip_on_threads(dtype, threads):
     assert_matches_reference("native", OP, x, None, [141, 38], "centred")
 
 
+@pytest.mark.parametrize("skip", [torch.bfloat16, torch.float32])
+def test_bfloat16_with_a_skip(variant, skip):
+    x = leaf(2, 3, 5, 19, dtype=torch.bfloat16)
+    assert_matches_reference("native", OP, x, leaf(2, 3, 11, 38, dtype=skip), [11, 38], "centred")
+
+
 @pytest.mark.parametrize(
     ("mode", "given", "wanted"),
     [

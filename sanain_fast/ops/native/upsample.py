@@ -9,10 +9,10 @@ from sanain_fast.ops.upsample import OP, Upsample
 
 
 def _resampled(spec: Upsample, source: Tensor, transposed: bool) -> Tensor:
-    result = extension.empty(source, *(spec.x.shape if transposed else spec.output_shape))
+    result = extension.empty_map(source, *(spec.x.shape if transposed else spec.output_shape))
     options = spec.grids, spec.mode == "nearest", transposed, torch.get_num_threads()
-    skip = None if transposed else spec.skip
-    extension.call(extension.native.upsample, source, skip, result, *options)
+    skip = None if transposed or spec.skip is None else spec.skip.to(result.dtype)
+    extension.native.upsample(*map(extension.as_stored, (source, skip, result)), *options)
     return result
 
 
