@@ -6,9 +6,9 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
+#include <utility>
 
 namespace sanain::pool {
 namespace {
@@ -20,14 +20,18 @@ using Blocks = std::map<char*, std::size_t>;
 Blocks& idle = *new Blocks;
 Blocks& in_use = *new Blocks;
 
+// Takes the last page off an idle block.
+char* idle_page() {
+  auto& [start, size] = *idle.begin();
+  char* const page = start + (size -= kPage);
+  if (size == 0) idle.erase(idle.begin());
+  return page;
+}
+
+// Idle pages move into a new block, which saves zeroing as many. A block may span several of the
+// system's mappings, and one call cannot, so they go one by one.
 char* map_new(std::size_t bytes) {
-  for (std::size_t owed = bytes; owed > 0 && !idle.empty();) {
-    auto& [start, size] = *idle.begin();
-    const std::size_t part = std::min(owed, size);
-    owed -= part, size -= part;
-    munmap(start + size, part);
-    if (size == 0) idle.erase(idle.begin());
-  }
+  static bool moves = true;
   void* mapped =
       mmap(nullptr, bytes + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
@@ -36,6 +40,14 @@ char* map_new(std::size_t bytes) {
   if (before) munmap(mapped, before);
   munmap(start + bytes, kPage - before);
   madvise(start, bytes, MADV_HUGEPAGE);
+  for (std::size_t at = 0; at < bytes && !idle.empty(); at += kPage) {
+    char *const page = idle_page(), *const to = start + at;
+    if (moves && mremap(page, kPage, kPage, MREMAP_MAYMOVE | MREMAP_FIXED, to) == to) continue;
+    munmap(page, kPage);
+    if (!std::exchange(moves, false)) continue;
+    munmap(start, at), munmap(to + kPage, bytes - at - kPage);  // the page at `to` may be gone
+    return map_new(bytes);
+  }
   return start;
 }
 

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -36,6 +37,17 @@ def test_a_freed_result_is_reused_and_a_live_one_never():
         while len(live) > rng.randint(1, 6):
             old = rng.choice(list(live))
             assert (live.pop(old) == old).all()
+
+
+def test_idle_pages_move_into_a_block_that_none_could_hold():
+    script = (
+        "import torch; from sanain_fast.ops import extension\n"
+        f"room = lambda size: extension.empty(torch.empty(0), size * {MIB})\n"
+        "first, between, last = (room(10).fill_(value) for value in (1, 2, 1))\n"
+        "del first, last\n"
+        "assert room(24).count_nonzero() == 2 * between.numel() and (between == 2).all()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)  # this process's pool has a past
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
