@@ -17,11 +17,21 @@ using Extent = std::array<Index, 3>;  // depth, height, width
 inline Index volume(const Extent& size) { return size[0] * size[1] * size[2]; }
 
 enum class Activation { none, relu, elu };
+enum class Pool { none, avg, max };
 
-// Stands in for a stored array: its elements are read as activation((x - mean) · scale + shift).
-struct Prologue {
-  const void* affine;  // [fields][mean, scale, shift], or null to read the array as it is
+inline Extent pooled_extent(Extent size) {
+  for (Index& n : size) n = n == 1 ? 1 : n / 2;
+  return size;
+}
+
+// activation((x - mean) / √(variance + eps) · weight + bias), with one of each a field. A
+// convolution applies it as it reads or writes. Any array may be null, and the default does nothing.
+struct Fieldwise {
+  const void *weight, *bias, *mean, *variance;
+  double eps;
   Activation activation;
+
+  bool idle() const { return !weight && !bias && !mean && activation == Activation::none; }
 };
 
 // Returns memory aligned to a cache line, which is the calling thread's until its next call.

@@ -4,8 +4,6 @@
 
 namespace sanain {
 
-enum class Pool { none, avg, max };
-
 struct FieldNorm {
   Index batch, fields, field_size;
   Extent size;

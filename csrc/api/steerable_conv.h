@@ -50,9 +50,13 @@ struct ConvPass {
   void* output;         // or null
   const void* partner;  // shaped like the output, or null
   void* weight_grad;    // with `partner`: the gradient of Σ output · partner
-  Prologue input_prologue, partner_prologue;
+  Fieldwise input_prologue, partner_prologue;
   // Null, or matrices to use if they are still right. Otherwise new ones take their place.
   std::shared_ptr<PackedWeights>* kept;
+  // Without a partner, the output may go on through these. `size_out` is its size before the pool.
+  Fieldwise epilogue{};
+  const void* summand = nullptr;  // added before the epilogue's activation
+  Pool pool = Pool::none;         // only without a summand, and where no size but 1 is odd
 };
 
 SANAIN_KERNEL(void steerable_conv(const ConvPass&, int threads))

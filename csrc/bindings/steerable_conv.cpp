@@ -12,10 +12,11 @@ using Kept = std::shared_ptr<PackedWeights>;
 // With `keep`, it returns the matrices, which a later pass of the same form can be given as `kept`.
 Kept conv(const HarmonicForm& form, bool transposed, Index groups, Extent stride, Extent padding,
           Extent spread, Index dilation, Array input, Array output, Array partner, Array weight,
-          Array bias, Array weight_grad, Array affine, int activation, bool half_products,
-          bool keep, Kept kept, int threads) {
+          Array bias, Array weight_grad, Array gain, Array shift, Array mean, Array variance,
+          double eps, int activation, bool half_products, bool keep, Kept kept, int threads) {
   const Arrays maps = Arrays::maps(input), data = maps.widened();
-  const Prologue prologues[] = {{data(affine), Activation(activation)}, {}};  // for the layer's x
+  const Fieldwise prologues[] = {  // the first is for the layer's x
+      {data(gain), data(shift), data(mean), data(variance), eps, Activation(activation)}, {}};
   const Index fields[] = {Index(weight.shape(0)) / groups, Index(weight.shape(1))};
   const Index steps[] = {Index(weight.shape(1) * weight.shape(2)), Index(weight.shape(2))};
   const ConvPass pass{&form, Index(input.shape(0)), groups, fields[!transposed], fields[transposed],

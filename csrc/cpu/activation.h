@@ -41,20 +41,45 @@ SANAIN_INLINE Vec activate_grad(Vec x, Vec grad) {
   return grad;
 }
 
-// Calls body(read), where read(v) applies one field's prologue to a vector.
-template <typename Body>
-SANAIN_INLINE void with_prologue(const Prologue& prologue, Index field, Body body) {
-  if (!prologue.affine) return body([](Vec v) { return v; });
-  const real* affine = static_cast<const real*>(prologue.affine) + 3 * field;
-  const auto inner = [mean = affine[0], scale = affine[1], shift = affine[2]](Vec v) {
-    return (v - mean) * scale + shift;
+// A `Fieldwise`, with each field's numbers worked out.
+class FieldFunctions {
+ public:
+  struct Line {
+    real mean, scale, shift;
+
+    SANAIN_INLINE Vec operator()(Vec v) const { return (v - mean) * scale + shift; }
   };
-  switch (prologue.activation) {
-    case Activation::none: return body(inner);
-    case Activation::relu: return body([=](Vec v) { return activate<Activation::relu>(inner(v)); });
-    case Activation::elu: return body([=](Vec v) { return activate<Activation::elu>(inner(v)); });
+
+  FieldFunctions(const Fieldwise& given, Index fields) : activation_(given.activation) {
+    for (Index f = 0; f < fields && !given.idle(); ++f) {
+      const auto entry = [=](const void* values, real otherwise) {
+        return values ? static_cast<const real*>(values)[f] : otherwise;
+      };
+      const double spread = given.variance ? std::sqrt(entry(given.variance, 1) + given.eps) : 1;
+      lines_.push_back(
+          {entry(given.mean, 0), real(entry(given.weight, 1) / spread), entry(given.bias, 0)});
+    }
   }
-}
+
+  const Line* line(Index field) const { return lines_.empty() ? nullptr : &lines_[field]; }
+  Activation activation() const { return activation_; }
+
+  // Calls body(function), where function(v) applies one field's to a vector.
+  template <typename Body>
+  SANAIN_INLINE void with(Index field, Body body) const {
+    if (lines_.empty()) return body([](Vec v) { return v; });
+    const Line line = lines_[field];
+    switch (activation_) {
+      case Activation::none: return body(line);
+      case Activation::relu: return body([=](Vec v) { return activate<Activation::relu>(line(v)); });
+      case Activation::elu: return body([=](Vec v) { return activate<Activation::elu>(line(v)); });
+    }
+  }
+
+ private:
+  std::vector<Line> lines_;
+  Activation activation_;
+};
 
 // A field's channels at one vector of pixels. Size 0 stands for any size, known at run time.
 template <int Size>

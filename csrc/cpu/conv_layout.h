@@ -39,6 +39,7 @@ class StageLayout {
  public:
   StageLayout(const ConvPass& pass, int threads) : pass_(pass) {
     for (int a = 0; a < 3; ++a) axes_[a] = make_axis(a);
+    for (int a = 1; a < 3; ++a) grain_[a] = pass.pool != Pool::none && whole()[a] > 1 ? 2 : 1;
     lay_out_rows();
     cut_into_pieces(threads);
     const Index last = (piece_[2] - 1 + axes_[1].halo) * pitch_ + pass.size_out[2] - 1;
@@ -57,6 +58,7 @@ class StageLayout {
   Index channel_step() const { return channel_; }
   Index slice_size() const { return slice_; }
   Index pieces() const { return volume(cuts_); }
+  const Extent& largest_piece() const { return piece_; }
 
   Index slice_at(Index image, Index phase, Index z) const {
     return image * image_ + (phase * (piece_[1] + axes_[0].halo) + z) * slice_;
@@ -65,9 +67,9 @@ class StageLayout {
   Piece piece(Index index) const {
     Piece piece;
     for (int a = 2; a >= 0; --a) {
-      const Index cut = index % cuts_[a];
-      piece.first[a] = whole()[a] * cut / cuts_[a];
-      piece.count[a] = whole()[a] * (cut + 1) / cuts_[a] - piece.first[a];
+      const Index cut = index % cuts_[a], grains = whole()[a] / grain_[a];
+      piece.first[a] = grains * cut / cuts_[a] * grain_[a];
+      piece.count[a] = grains * (cut + 1) / cuts_[a] * grain_[a] - piece.first[a];
       index /= cuts_[a];
     }
     return piece;
@@ -140,13 +142,15 @@ class StageLayout {
   void cut_into_pieces(int threads) {
     constexpr Index kBudget = (384 << 10) / sizeof(real);
     const Extent all = whole(), border{0, axes_[0].halo, axes_[1].halo};
-    const Index row =
-        pass_.fields_in * pass_.form->components() * phases(0) * phases(1) * phases(2) * pitch_;
+    const Index unpooled =
+        pass_.pool == Pool::none ? 0 : pass_.fields_out * pass_.form->target_size * pitch_;
+    const Index row = std::max(unpooled, pass_.fields_in * pass_.form->components() * phases(0) *
+                                             phases(1) * phases(2) * pitch_);
     const Index image = all[1] * all[2] * pitch_;
-    const Extent least{ceil_div(3 * kTile, image), std::max<Index>(1, 4 * border[1]),
-                       std::max(4 * border[2], ceil_div(3 * kTile, pitch_))};
+    const Extent least{ceil_div(3 * kTile, image), std::max(grain_[1], 4 * border[1]),
+                       std::max({grain_[2], 4 * border[2], ceil_div(3 * kTile, pitch_)})};
     cuts_ = {ceil_div(all[0], ceil_div(8 * kTile, image)), 1, 1};
-    const auto size = [&](int a) { return ceil_div(all[a], cuts_[a]); };
+    const auto size = [&](int a) { return round_up(ceil_div(all[a], cuts_[a]), grain_[a]); };
     const auto staged = [&](int a) { return size(a) + border[a]; };
     while (staged(0) * staged(1) * staged(2) * row > kBudget) {
       const bool images = size(0) > least[0], slices = size(1) > least[1],
@@ -157,7 +161,7 @@ class StageLayout {
     // With few pieces, give every thread the same number.
     const auto jobs = [&] { return pieces() * pass_.groups; };
     for (int a = 0; a < 3; ++a)
-      while (jobs() < 8 * threads && jobs() % threads && cuts_[a] < all[a] &&
+      while (jobs() < 8 * threads && jobs() % threads && cuts_[a] < all[a] / grain_[a] &&
              (a < 2 || size(a) * pitch_ > 3 * kTile / 2))
         ++cuts_[a];
     piece_ = {size(0), size(1), size(2)};
@@ -209,6 +213,7 @@ class StageLayout {
   std::vector<std::vector<Index>> columns_;  // the input's, or -1: [phase][position in a row]
   std::vector<Index> taps_;
   Extent cuts_, piece_;
+  Extent grain_{1, 1, 1};  // a piece holds whole windows of a pool
   Index pitch_, plane_, slice_, image_, channel_;
 };
 

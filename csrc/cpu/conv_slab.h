@@ -1,16 +1,11 @@
 // One slab of output fields at one tile of pixels: its sums, its output and its weights' gradient.
 #pragma once
 
+#include "conv_output.h"
 #include "conv_stage.h"
 #include "conv_weights.h"
 
 namespace sanain::SANAIN_VARIANT {
-
-struct Tile {
-  Index staged[kTileVectors];  // where each vector's first tap is, within a stage channel
-  Index place[kTileVectors];   // and its first pixel, in the output's first channel
-  const Window* windows[kTileVectors];
-};
 
 // A worker's memory.
 struct Workspace {
@@ -20,6 +15,7 @@ struct Workspace {
   real* sums;         // [column][kTile]
   real* partner;      // the same, or [pixel][column]
   real* field;        // [channel][kTile]
+  real* unpooled;     // a piece of a slab's output
 };
 
 class Slab {
@@ -34,10 +30,10 @@ class Slab {
         // of vectors spreads the pixels over the cache's sets.
         padded_columns_((ceil_div(columns_ + kLanes, kLanes) | 1) * kLanes),
         weights_(pass, rows, fields, 1), grads_(pass, rows, fields, dots ? 1 : kLanes),
-        synthesise_(pass.form->synthesise, size_, pass.form->products(), false, kTile,
-                    fields * kTile),
+        output_(pass, fields),
         to_products_(pass.form->synthesise, pass.form->products(), size_, true, fields * kTile,
-                     kTile) {}
+                     kTile),
+        prologue_(pass.partner_prologue, pass.groups * pass.fields_out) {}
 
   const Matrices& weights() const { return weights_; }
   const Matrices& grads() const { return grads_; }
@@ -46,9 +42,9 @@ class Slab {
   // `first` is the slab's first field in the output.
   template <int Vectors>
   void run(const Workspace& w, const Tile& tile, const real* packed, real* grad,
-           Index first) const {
+           const Target& target, Index first) const {
     if (pass_.partner) read_partner<Vectors>(w, tile, first);
-    Prefetcher prefetch(*this, tile.place[Vectors - 1] + first * size_ * plane_ + kLanes);
+    Prefetcher prefetch(*this, target, first, tile.place[Vectors - 1] + kLanes);
     const real* staged = w.stage;
     for (Index chunk = 0; chunk < rows_.chunks(); ++chunk) {
       for (Index slot = 0; slot < rows_.fields_in(chunk); ++slot, staged += field_step_)
@@ -58,10 +54,7 @@ class Slab {
         weights_.multiply_tile<Vectors>(w.sums, packed + chunk * weights_.chunk_size(), w.rows,
                                         chunk);
     }
-    if (pass_.output)
-      with_stored(pass_.halves, [&](auto stored) {
-        write_output<Vectors>(static_cast<decltype(stored)*>(pass_.output), w, tile, first);
-      });
+    if (pass_.output) output_.write<Vectors>(target, tile, w.sums, w.field, first);
   }
 
  private:
@@ -69,15 +62,18 @@ class Slab {
   // Each call fetches a share of what the next tile will need.
   class Prefetcher {
    public:
-    Prefetcher(const Slab& slab, Index place)
-        : pass_(slab.pass_), bytes_(pass_.halves ? 2 : sizeof(real)), at_(place * bytes_),
-          step_(slab.plane_ * bytes_), left_(slab.fields_ * slab.size_),
-          share_(ceil_div(left_, pass_.fields_in * pass_.form->components())) {}
+    Prefetcher(const Slab& slab, const Target& target, Index first, Index place)
+        : written_(static_cast<const char*>(target.output)),
+          read_(static_cast<const char*>(slab.pass_.partner ? slab.pass_.partner : target.summand)),
+          bytes_(target.halves ? 2 : sizeof(real)), step_(target.plane * bytes_),
+          at_(place * bytes_ + (first - target.first) * slab.size_ * step_),
+          left_(slab.fields_ * slab.size_),
+          share_(ceil_div(left_, slab.pass_.fields_in * slab.pass_.form->components())) {}
 
     SANAIN_INLINE void operator()() {
       for (Index n = share_; n > 0 && left_ > 0; --n, --left_, at_ += step_) {
-        if (pass_.output) fetch(static_cast<const char*>(pass_.output) + at_);
-        if (pass_.partner) fetch(static_cast<const char*>(pass_.partner) + at_);
+        if (written_) fetch(written_ + at_);
+        if (read_) fetch(read_ + at_);
       }
     }
 
@@ -88,8 +84,8 @@ class Slab {
           __builtin_prefetch(from + line, 0, 2);
     }
 
-    const ConvPass& pass_;
-    Index bytes_, at_, step_, left_, share_;
+    const char *written_, *read_;
+    Index bytes_, step_, at_, left_, share_;
   };
 
   // Leaves each lane of a line's first vectors with two of its pixels.
@@ -111,42 +107,6 @@ class Slab {
       }
     grads_.add_tile_grad<PlainProducts>(grad, w.partner, padded_columns_, w.rows, Vectors * kLanes,
                                         chunk);
-  }
-
-  template <int Vectors, typename Stored>
-  void write_output(Stored* output, const Workspace& w, const Tile& tile, Index first) const {
-    const bool direct = synthesise_.identity();
-    const Index step = direct ? fields_ * kTile : kTile, plane = plane_;
-    Lanes orders[Vectors];
-    Index places[Vectors];
-    int counts[Vectors];
-    bool whole = true;
-    SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) {
-      orders[v] = tile.windows[v]->to_map, places[v] = tile.place[v];
-      whole &= (counts[v] = tile.windows[v]->count) == kLanes;
-    }
-    const real* bias = pass_.bias ? static_cast<const real*>(pass_.bias) + first * size_ : nullptr;
-    Stored* to = output + first * size_ * plane;
-    for (Index f = 0; f < fields_; ++f) {
-      const real* from = direct ? w.sums + f * kTile : w.field;
-      if (!direct) synthesise_.apply<Vectors>(w.field, w.sums + f * kTile);
-      for (int c = size_; c > 0; --c, from += step, to += plane) {
-        Vec values[Vectors];
-        SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) values[v] =
-            permute(load(from + v * kLanes), orders[v]);
-        if (bias) {
-          SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) values[v] += *bias;
-          ++bias;
-        }
-        if (whole) {
-          SANAIN_UNROLL for (int v = 0; v < Vectors; ++v)
-              store_first(to + places[v], values[v], kLanes);
-        } else {
-          SANAIN_UNROLL for (int v = 0; v < Vectors; ++v)
-              store_first(to + places[v], values[v], counts[v]);
-        }
-      }
-    }
   }
 
   // Takes the partner to products and, by way of the sums' memory, puts the columns in the lanes.
@@ -172,7 +132,7 @@ class Slab {
     with_stored(pass_.halves, [&](auto stored) {
       const auto* from =
           static_cast<const decltype(stored)*>(pass_.partner) + field * size_ * plane_;
-      with_prologue(pass_.partner_prologue, field, [&](auto read) {
+      prologue_.with(field, [&](auto read) {
         for (int v = 0; v < vectors; ++v)
           read_window<false>(to + v * kLanes, step, from + tile.place[v], plane_, size_,
                              *tile.windows[v], read);
@@ -187,7 +147,9 @@ class Slab {
   const int size_;  // of a field
   const Index columns_, plane_, field_step_, padded_columns_;
   const Matrices weights_, grads_;
-  const SparseSums synthesise_, to_products_;
+  const Output output_;
+  const SparseSums to_products_;
+  const FieldFunctions prologue_;
 };
 
 }  // namespace sanain::SANAIN_VARIANT

@@ -25,13 +25,14 @@ class Stage {
   Stage(const ConvPass& pass, const StageLayout& layout)
       : pass_(pass), layout_(layout), channels_(pass.form->source_size),
         components_(pass.form->components()),
-        analyse_(pass.form->analyse, components_, channels_, false, layout.channel_step(), kTile) {}
+        analyse_(pass.form->analyse, components_, channels_, false, layout.channel_step(), kTile),
+        prologue_(pass.input_prologue, pass.groups * pass.fields_in) {}
 
   Index field_step() const { return components_ * layout_.channel_step(); }
   Index size() const { return pass_.fields_in * field_step(); }
 
   // `spare` has room for a tile of one field.
-  void fill(real* stage, real* spare, const Piece& piece, const Windows& windows,
+  void fill(real* stage, real* spare, const void* input, const Piece& piece, const Windows& windows,
             Index group) const {
     const Index area = pass_.size_in[1] * pass_.size_in[2], plane = volume(pass_.size_in);
     for (Index n = 0; n < piece.count[0]; ++n)
@@ -43,8 +44,8 @@ class Stage {
           real* const to = stage + f * field_step() + at;
           if (slice < 0) return clear_slice(to);
           with_stored(pass_.halves, [&](auto stored) {
-            const auto* from = static_cast<const decltype(stored)*>(pass_.input) + start;
-            with_prologue(pass_.input_prologue, field, [&](auto read) {
+            const auto* from = static_cast<const decltype(stored)*>(input) + start;
+            prologue_.with(field, [&](auto read) {
               fill_slice(to, spare, from + slice * area, windows.input, read);
             });
           });
@@ -82,6 +83,7 @@ class Stage {
   const StageLayout& layout_;
   const int channels_, components_;
   const SparseSums analyse_;
+  const FieldFunctions prologue_;
 };
 
 }  // namespace sanain::SANAIN_VARIANT

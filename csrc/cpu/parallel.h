@@ -26,6 +26,10 @@ void parallel_for(Index count, int threads, Body body) {
     Index end;
   };
   const int workers = int(std::min<Index>(threads, count));
+  if (workers <= 1) {
+    for (Index i = 0; i < count; ++i) body(0, i);
+    return;
+  }
   const Index grain = std::max<Index>(1, count / (32 * threads));
   std::vector<Share> shares(workers);
   for (int w = 0; w < workers; ++w)
@@ -43,7 +47,7 @@ void parallel_for(Index count, int threads, Body body) {
 #ifdef SANAIN_GOMP
   // All of torch's threads are asked for, since libgomp would end those that are left out.
   const auto start = [](void* data) { (*static_cast<decltype(work)*>(data))(omp_get_thread_num()); };
-  GOMP_parallel(start, &work, workers > 1 ? threads : 1, 0);
+  GOMP_parallel(start, &work, threads, 0);
 #else
   work(0);
 #endif

@@ -14,11 +14,9 @@ constexpr Index kPoolSlack = 2 * kLanes + 2;
 
 class Pooling {
  public:
-  Pooling(const Extent& size, Pool kind) : in_(size), kind_(kind) {
-    for (int a = 0; a < 3; ++a) {
-      window_[a] = size[a] == 1 ? 1 : 2 + size[a] % 2;
-      out_[a] = kind == Pool::none ? size[a] : std::max<Index>(size[a] / 2, 1);
-    }
+  Pooling(const Extent& size, Pool kind)
+      : in_(size), out_(kind == Pool::none ? size : pooled_extent(size)), kind_(kind) {
+    for (int a = 0; a < 3; ++a) window_[a] = size[a] == 1 ? 1 : 2 + size[a] % 2;
     for (Index z = 0; z < window_[0]; ++z)
       for (Index y = 0; y < window_[1]; ++y) rows_[row_count_++] = (z * in_[1] + y) * in_[2];
   }

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "../api/steerable_conv.h"
+#include "conv_prepared.h"
 #include "conv_slab.h"
 #include "hash.h"
 
@@ -22,7 +23,8 @@ class Convolution {
  public:
   Convolution(const ConvPass& pass, int threads)
       : pass_(pass), threads_(threads), layout_(pass, threads), stage_(pass, layout_),
-        rows_(pass, layout_), dots_(takes_dots()), shares_(count_shares()), width_(slab_width()),
+        rows_(pass, layout_), pool_(pass, layout_),
+        dots_(takes_dots()), shares_(count_shares()), width_(slab_width()),
         slabs_(ceil_div(pass.fields_out, width_)), teams_(std::min(slabs_, spare_threads())),
         full_(pass, layout_, rows_, width_, dots_),
         packed_size_(pass.output ? full_.weights().size() : 0),
@@ -31,30 +33,50 @@ class Convolution {
       last_.emplace(pass, layout_, rows_, rest, dots_);
   }
 
-  void run() const {
+  // Packs the matrices on so many threads, unless those that the pass was given are still right.
+  std::shared_ptr<PackedWeights> kept_weights(int threads) const {
+    const Index count = pass_.groups * group_weights();
+    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), pass_.half_products,
+                                   hash(static_cast<const real*>(pass_.weight), count, threads)};
+    for (Index number :
+         {width_, pass_.groups, pass_.fields_in, pass_.fields_out, pass_.weight_step_in})
+      key.push_back(number);
+    std::shared_ptr<PackedWeights>& kept = *pass_.kept;
+    if (kept && kept->key == key) return kept;
+    const std::size_t bytes = parts() * packed_size_ * sizeof(real);
+    kept = std::make_shared<PackedWeights>();
+    kept->key = key, kept->memory.reset(new char[bytes + 64]);
+    prefer_huge_pages(kept->memory.get(), bytes);
+    pack(matrices_of(*kept), threads);
+    return kept;
+  }
+
+  // `kept` may be null.
+  void run(const ConvMaps& maps, const PackedWeights* kept) const {
     const Index jobs = shares_ * pass_.groups * teams_, workers = std::min<Index>(threads_, jobs);
     const Index sizes[] = {whole_lines(stage_.size()), rows_.size(),
                            pass_.half_products ? rows_.rows_size() : 0, full_.sums_size(),
                            pass_.partner ? full_.sums_size() : 0,
-                           std::max(pass_.form->source_size, pass_.form->target_size) * kTile};
+                           std::max(pass_.form->source_size, pass_.form->target_size) * kTile,
+                           pool_.size(width_)};
     const Index each = whole_lines(std::accumulate(std::begin(sizes), std::end(sizes), Index(0)));
     const Index all_grads = shares_ * parts() * grad_size_;
     real* const memory =
-        scratch_reals(workers * each + all_grads + (pass_.kept ? 0 : parts() * packed_size_));
+        scratch_reals(workers * each + all_grads + (kept ? 0 : parts() * packed_size_));
     real* const grads = memory + workers * each;
-    const real* const packed = pass_.kept ? kept_weights() : pack(grads + all_grads);
+    const real* const packed = kept ? matrices_of(*kept) : pack(grads + all_grads, threads_);
 
     std::vector<Worker> states(workers);
     parallel_for(jobs, threads_, [&](int number, Index job) {
       Worker& worker = states[number];
       if (!worker.space.stage) {
-        real* starts[6] = {memory + number * each};
-        for (int i = 1; i < 6; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
-        worker.space = {starts[0], starts[1], starts[2], starts[3], starts[4], starts[5]};
+        real* starts[7] = {memory + number * each};
+        for (int i = 1; i < 7; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
+        worker.space = {starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6]};
         // What lies past the last column is multiplied and dropped, and denormals would be slow.
         if (pass_.partner) std::fill(starts[3], starts[5], real(0));
       }
-      run_job(worker, job, packed, grads);
+      run_job(worker, maps, job, packed, grads);
     });
     if (pass_.partner) unpack(grads);
   }
@@ -109,15 +131,20 @@ class Convolution {
   }
 
   template <typename Body>
-  void for_chunks(Body body) const {
+  void for_chunks(int threads, Body body) const {
     const Index chunks = rows_.chunks();
-    const int threads = pass_.groups * group_weights() < 4096 && !dots_ ? 1 : threads_;
+    if (pass_.groups * group_weights() < 4096 && !dots_) threads = 1;
     parallel_for(parts() * chunks, threads, [&](int, Index i) { body(i / chunks, i % chunks); });
   }
 
-  const real* pack(real* packed) const {
+  static real* matrices_of(const PackedWeights& kept) {
+    char* const start = kept.memory.get();
+    return reinterpret_cast<real*>(start + -std::uintptr_t(start) % 64);
+  }
+
+  const real* pack(real* packed, int threads) const {
     if (pass_.output)
-      for_chunks([&](Index part, Index chunk) {
+      for_chunks(threads, [&](Index part, Index chunk) {
         const Matrices& matrices = slab(part).weights();
         matrices.pack(packed + part * packed_size_ + chunk * matrices.chunk_size(),
                       static_cast<const real*>(pass_.weight) + first_weight(part), chunk);
@@ -125,29 +152,9 @@ class Convolution {
     return packed;
   }
 
-  const real* kept_weights() const {
-    const Index count = pass_.groups * group_weights();
-    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), pass_.half_products,
-                                   hash(static_cast<const real*>(pass_.weight), count, threads_)};
-    for (Index number :
-         {width_, pass_.groups, pass_.fields_in, pass_.fields_out, pass_.weight_step_in})
-      key.push_back(number);
-    std::shared_ptr<PackedWeights>& kept = *pass_.kept;
-    const bool right = kept && kept->key == key;
-    const std::size_t bytes = parts() * packed_size_ * sizeof(real);
-    if (!right) {
-      kept = std::make_shared<PackedWeights>();
-      kept->key = key, kept->memory.reset(new char[bytes + 64]);
-      prefer_huge_pages(kept->memory.get(), bytes);
-    }
-    char* const start = kept->memory.get();
-    real* const packed = reinterpret_cast<real*>(start + -std::uintptr_t(start) % 64);
-    return right ? packed : pack(packed);
-  }
-
   // Adds up the shares' gradients, and takes the sum to the weights.
   void unpack(real* grads) const {
-    for_chunks([&](Index part, Index chunk) {
+    for_chunks(threads_, [&](Index part, Index chunk) {
       const Matrices& matrices = slab(part).grads();
       const Index size = matrices.chunk_size() * (dots_ ? kLanes : 1);
       real* const sum = grads + part * grad_size_ + chunk * size;
@@ -161,7 +168,8 @@ class Convolution {
     });
   }
 
-  void run_job(Worker& worker, Index job, const real* packed, real* grads) const {
+  void run_job(Worker& worker, const ConvMaps& maps, Index job, const real* packed,
+               real* grads) const {
     const Index team = job % teams_, group = job / teams_ % pass_.groups;
     const Index share = job / teams_ / pass_.groups, pieces = layout_.pieces();
     const Index first = group * slabs_ + slabs_ * team / teams_;
@@ -170,41 +178,42 @@ class Convolution {
     for (Index i = pieces * share / shares_, start = i; i < pieces * (share + 1) / shares_; ++i) {
       const Piece piece = layout_.piece(i);
       layout_.update(worker.windows, piece);
-      stage_.fill(worker.space.stage, worker.space.field, piece, worker.windows, group);
+      stage_.fill(worker.space.stage, worker.space.field, maps.input, piece, worker.windows, group);
       for (Index part = first; part < end; ++part) {
         real* const grad = grads + part * grad_size_;
         if (i == start) std::fill_n(grad, grad_size_, real(0));
-        run_tiles(worker, piece, part, packed + part * packed_size_, grad);
+        run_tiles(worker, maps, piece, part, packed + part * packed_size_, grad);
       }
     }
   }
 
-  void run_tiles(const Worker& worker, const Piece& piece, Index part, const real* packed,
-                 real* grad) const {
+  void run_tiles(const Worker& worker, const ConvMaps& maps, const Piece& piece, Index part,
+                 const real* packed, real* grad) const {
     static constexpr Window kEmpty{};
     const Index first = part / slabs_ * pass_.fields_out + part % slabs_ * width_;
-    const Index area = pass_.size_out[1] * pass_.size_out[2];
-    const Index slices =
-        pass_.groups * pass_.fields_out * pass_.form->target_size * pass_.size_out[0];
+    const Index fields = slab(part).weights().fields();
+    const bool pools = pass_.pool != Pool::none;
+    const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
+                                : Target::of_whole(pass_, maps, piece);
     Tile tile;
     int count = 0;
     const auto run_tile = [&] {
       for (int v = count; v < kTileVectors; ++v)
         tile.staged[v] = tile.staged[0], tile.place[v] = tile.place[0], tile.windows[v] = &kEmpty;
       if (std::exchange(count, 0) > kTileVectors / 2)
-        return slab(part).run<kTileVectors>(worker.space, tile, packed, grad, first);
-      slab(part).run<kTileVectors / 2>(worker.space, tile, packed, grad, first);
+        return slab(part).run<kTileVectors>(worker.space, tile, packed, grad, target, first);
+      slab(part).run<kTileVectors / 2>(worker.space, tile, packed, grad, target, first);
     };
     for (Index n = 0; n < piece.count[0]; ++n)
       for (Index z = 0; z < piece.count[1]; ++z)
         for (const Window& window : worker.windows.output) {
           tile.staged[count] = layout_.slice_at(n, 0, z) + window.staged;
-          tile.place[count] =
-              ((piece.first[0] + n) * slices + piece.first[1] + z) * area + window.pixel;
+          tile.place[count] = target.origin + n * target.image + z * target.slice + window.pixel;
           tile.windows[count] = &window;
           if (++count == kTileVectors) run_tile();
         }
     if (count > 0) run_tile();
+    if (pools) pool_.run(Map(maps.output, pass_.halves), target, piece, fields);
   }
 
   const ConvPass& pass_;
@@ -212,6 +221,7 @@ class Convolution {
   const StageLayout layout_;
   const Stage stage_;
   const RowMaker rows_;
+  const PiecePool pool_;
   const bool dots_;
   const Index shares_, width_, slabs_, teams_;
   const Slab full_;
@@ -222,7 +232,18 @@ class Convolution {
 }  // namespace
 
 void steerable_conv(const ConvPass& pass, int threads) {
-  if (pass.batch > 0) Convolution(pass, threads).run();
+  if (pass.batch == 0) return;
+  const Convolution convolution(pass, threads);
+  const auto kept = pass.kept ? convolution.kept_weights(threads) : nullptr;
+  convolution.run({pass.input, pass.summand, pass.output}, kept.get());
+}
+
+PreparedConv prepare_conv(const ConvPass& pass, int threads_each, int threads) {
+  const auto own = std::make_shared<ConvPass>(pass);
+  const auto convolution = std::make_shared<Convolution>(*own, threads_each);
+  return [own, convolution, kept = convolution->kept_weights(threads)](const ConvMaps& maps) {
+    convolution->run(maps, kept.get());
+  };
 }
 
 }  // namespace sanain::SANAIN_VARIANT

@@ -12,6 +12,7 @@ from sanain_fast.models.choices import Choices
 from sanain_fast.models.stacks import same_conv
 from sanain_fast.nn import Downsample, FieldBatchNorm, FieldType, Sequential, planner
 from sanain_fast.nn.backbone import Backbone
+from sanain_fast.ops.native.chain import Chain, Map
 
 
 class WideBlock(nn.Module):
@@ -32,6 +33,12 @@ class WideBlock(nn.Module):
             return planner.run([self.entry, *self.branch], x) + x
         entered = self.entry(x)
         return self.branch(entered) + self.shortcut(entered)
+
+    def _record(self, chain: Chain, x: Map) -> Map:
+        entered = planner.record(self.entry, chain, x)
+        if self.shortcut is not None:
+            x = planner.record(self.shortcut, chain, entered)
+        return chain.sum(planner.record_inside(self.branch, chain, entered), x, self.entry._field)
 
 
 class Bottleneck(nn.Module):
@@ -54,6 +61,12 @@ class Bottleneck(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.exit(self.branch(x), self.shortcut(x))
+
+    def _record(self, chain: Chain, x: Map) -> Map:
+        # The branch comes last, so that the exit can join its last convolution.
+        shortcut = planner.record_inside(self.shortcut, chain, x)
+        branch = planner.record_inside(self.branch, chain, x)
+        return planner.record(self.exit, chain, branch, shortcut)
 
 
 def _stages(

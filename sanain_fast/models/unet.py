@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from sanain_fast.models.choices import Choices
 from sanain_fast.models.stacks import same_conv
-from sanain_fast.nn import FieldBatchNorm, FieldType, Sequential, SteerableConv
+from sanain_fast.nn import FieldBatchNorm, FieldType, Sequential, SteerableConv, planner
 from sanain_fast.nn.sample_norms import FieldGroupNorm, FieldInstanceNorm
 from sanain_fast.nn.upsample import Upsample
+from sanain_fast.ops.native.chain import Chain, Map
 
 NORMS = ("batch", "instance", "group")
 _GROUPS = 4  # at most, in a group norm
@@ -42,6 +43,10 @@ class Level(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.upsample(self.lower(x), self.skip(x))
+
+    def _record(self, chain: Chain, x: Map) -> Map:
+        lower, skip = (planner.record_inside(path, chain, x) for path in (self.lower, self.skip))
+        return planner.record(self.upsample, chain, lower, skip)
 
 
 class PoseBias(nn.Module):

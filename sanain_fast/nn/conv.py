@@ -13,6 +13,7 @@ from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.planner import CONV
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
+from sanain_fast.ops.native.chain import Chain, Map
 from sanain_fast.steerable.basis import Basis, Ring, default_rings, filter_basis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
@@ -162,6 +163,10 @@ class SteerableConv(_Conv):
 
     def _steps(self) -> tuple[int, int] | None:
         return (CONV, CONV) if type(self) is SteerableConv and self._is_plain() else None
+
+    def _record(self, chain: Chain, x: Map) -> Map:
+        operands = self.weight, self.bias, self._basis()
+        return chain.conv(x, *operands, self.stride, self.padding, self.groups)
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.

@@ -15,6 +15,7 @@ from sanain_fast.nn.planner import ACTIVATION, NORM, POOL
 from sanain_fast.nn.synchronized import moments_across, normalize_across
 from sanain_fast.ops import checks
 from sanain_fast.ops.field_norm_act import check_options
+from sanain_fast.ops.native.chain import Chain, Map, Unfit
 from sanain_fast.reference.field_norm_act import ACTIVATIONS
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.representation import Pointwise, Representation, representation
@@ -87,6 +88,20 @@ class _Fieldwise(SteerableLayer):
     def _unnormalised(self, x: Tensor) -> Tensor:
         return self._run(x, eps=None)[0] if self._simple else self._after_norm(x, None, None)
 
+    def _recorded(
+        self,
+        chain: Chain,
+        x: Map,
+        state: Sequence[Tensor | None] = (None,) * 4,
+        residual: Map | None = None,
+        eps: float = 0.0,
+    ) -> Map:
+        self._require(x)
+        if not self._simple:
+            raise Unfit
+        options = self._field, eps, self._activation, self._samples, self._pool
+        return chain.field_norm_act(x, state, residual, *options)
+
     def _activating(self, later: Sequence["_Fieldwise"]) -> "_Fieldwise":
         """Return the layer of a pass whose activation counts."""
         return later[0] if later and later[0]._activation != "none" else self
@@ -128,6 +143,9 @@ class FieldActivation(_Fieldwise):
         one_of("activation", activation, ("relu", "elu"))
         super().__init__(in_type, activation, None, samples)
 
+    def _record(self, chain: Chain, x: Map) -> Map:
+        return self._recorded(chain, x)
+
     def forward(self, x: Tensor) -> Tensor:
         return self._unnormalised(x)
 
@@ -142,6 +160,9 @@ class Downsample(_Fieldwise):
     def __init__(self, in_type: FieldType, pool: str = "avg") -> None:
         one_of("pool", pool, ("avg", "max"))
         super().__init__(in_type, None, pool, None)
+
+    def _record(self, chain: Chain, x: Map) -> Map:
+        return self._recorded(chain, x)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._unnormalised(x)
@@ -196,6 +217,12 @@ class FieldBatchNorm(_Fieldwise):
         y, statistics = self._run(x, *self._state(), residual, eps=norm.eps)
         self._track(statistics, x.numel() // self.in_type.count)
         return y
+
+    def _record(self, chain: Chain, x: Map, residual: Map | None = None) -> Map:
+        state = self._state()
+        if state[2] is None or state[3] is None:  # the statistics would be the batch's
+            raise Unfit
+        return self._recorded(chain, x, state, residual, self.norm.eps)
 
     def _affine(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the norm as a scale and a shift for each channel."""

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from sanain_fast.nn.planner import Fusable
 from sanain_fast.ops import checks
+from sanain_fast.ops.native.chain import Map, Unfit
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.representation import Pointwise, representation
@@ -42,6 +43,11 @@ class SteerableLayer(Fusable):
             return self._check(x)
         checks.floating("x", x)
         self._check_channels(x)
+
+    def _require(self, x: Map) -> None:
+        """The check of a chain's map."""
+        if x.channels != self._channels or len(x.size) != self._ndim:
+            raise Unfit
 
     def _check_channels(self, x: Tensor) -> None:
         if x.shape[1] != self._channels:

@@ -1,14 +1,19 @@
 """Which neighbours in a sequence of layers share one pass over their input.
 
 A pass goes through a norm, an activation, a pool and a convolution, or some of them, in that
-order. It is planned at each call, so edits to a model and new hooks take effect.
+order. It is planned at each call, so edits to a model and new hooks take effect. Where no gradient
+is wanted on the CPU, a run of passes becomes one chain. A class takes part in that by defining
+`_record(self, chain, x)`, which says what its `forward` does.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as torch_module
+
+from sanain_fast.ops.native.chain import Chain, Map, Unfit, takes
 
 NORM, ACTIVATION, POOL, CONV = range(4)
 
@@ -82,11 +87,42 @@ def passes(layers: Iterable[Any]) -> list[list[Any]]:
 
 
 def run(layers: Iterable[Any], input: Any) -> Any:
-    for first, *later in passes(layers):
-        fused = 0
-        while fused < len(later) and first._absorbs(input, later[: fused + 1]):
-            fused += 1
-        input = first._run_with(input, later[:fused]) if fused else first(input)
-        for layer in later[fused:]:
-            input = layer(input)
+    chain = None
+    for group in passes(layers):
+        if chain is None and takes(input):
+            chain = Chain(input)
+        if chain is not None:
+            if chain.extend(partial(record_all, group)):
+                continue
+            input, chain = chain.run(), None
+        input = _run_pass(group, input)
+    return input if chain is None else chain.run()
+
+
+def _run_pass(layers: list[Any], input: Any) -> Any:
+    first, *later = layers
+    fused = 0
+    while fused < len(later) and first._absorbs(input, later[: fused + 1]):
+        fused += 1
+    input = first._run_with(input, later[:fused]) if fused else first(input)
+    for layer in later[fused:]:
+        input = layer(input)
     return input
+
+
+def record(layer: Any, chain: Chain, *maps: Map) -> Map:
+    """Add a layer to a chain. A subclass may have another `forward`, so it inherits no part."""
+    if (method := vars(type(layer)).get("_record")) is None or not is_unwatched(layer):
+        raise Unfit
+    return method(layer, chain, *maps)
+
+
+def record_all(layers: Iterable[Any], chain: Chain, x: Map) -> Map:
+    for layer in layers:
+        x = record(layer, chain, x)
+    return x
+
+
+def record_inside(module: nn.Module, chain: Chain, x: Map) -> Map:
+    """The same for a module that may be a sequence."""
+    return record_all(flattened([module]), chain, x)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sanain_fast.nn import planner
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import motion_label
@@ -36,7 +37,8 @@ class PoseHead(nn.Module):
     def joint(self, features: Tensor) -> Tensor:
         """Return evidence + log prior, as [batch, classes, poses]."""
         pooled = features.mean(tuple(range(2, features.ndim)), keepdim=True)
-        evidence = self.evidence(pooled).flatten(1).unflatten(1, (self.out_features, -1))
+        evidence = planner.run([self.evidence], pooled)
+        evidence = evidence.flatten(1).unflatten(1, (self.out_features, -1))
         if self._to_poses is not None:
             evidence = evidence @ self._to_poses.to(evidence)
         return evidence + (_SHARPNESS * self.raw_prior).log_softmax(0)

@@ -10,6 +10,7 @@ from sanain_fast.nn import planner
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import summands
+from sanain_fast.ops.native import chain
 from sanain_fast.steerable.fields import FieldType
 
 
@@ -68,7 +69,8 @@ def fuses_with_copies(module: nn.Module) -> bool:
 def run_on_copies(module: nn.Module, x: Tensor, scale: Tensor, fill: str) -> tuple[Any, bool]:
     """Return the outputs for the stretched copies, and whether they await a mean over pixels."""
     layers = planner.flattened([module])
-    if type(layers[0]) is SteerableConv and planner.is_unwatched(layers[0]):
+    first = type(layers[0]) is SteerableConv and planner.is_unwatched(layers[0])
+    if first and not chain.takes(x):
         x, layers = layers[0](x, scale, fill), layers[1:]
     else:
         x = ops.warp_copies(x, scale, fill).flatten(0, 1)

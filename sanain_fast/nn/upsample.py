@@ -6,6 +6,7 @@ from torch import Tensor
 
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.ops import checks
+from sanain_fast.ops.native.chain import Chain, Map, Unfit
 from sanain_fast.ops.upsample import upsample
 from sanain_fast.steerable.fields import FieldType
 
@@ -20,6 +21,12 @@ class Upsample(SteerableLayer):
 
     def __init__(self, in_type: FieldType) -> None:
         super().__init__(in_type, in_type)
+
+    def _record(self, chain: Chain, x: Map, skip: Map | None = None) -> Map:
+        self._require(x)
+        if skip is None:
+            raise Unfit
+        return chain.upsample(x, skip)
 
     def forward(
         self, x: Tensor, skip: Tensor | None = None, *, size: Sequence[int] | None = None

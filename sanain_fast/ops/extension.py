@@ -16,7 +16,7 @@ from sanain_fast.ops import backends
 from sanain_fast.ops.route import AnySpec, Route, no_reason
 from sanain_fast.reference._tensors import wide
 
-_POOLED_BYTES = 2**23  # the pool rounds up to 2 MiB
+POOLED_BYTES = 2**23  # the pool rounds up to 2 MiB
 _WORKING = torch.float32, torch.float64
 _STORED = (*_WORKING, torch.bfloat16)
 
@@ -109,7 +109,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _room(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    large = like.is_cpu and math.prod(shape) * dtype.itemsize >= _POOLED_BYTES
+    large = like.is_cpu and math.prod(shape) * dtype.itemsize >= POOLED_BYTES
     # In deterministic mode, torch's own allocator fills new memory.
     if large and not torch.are_deterministic_algorithms_enabled():
         tensor = native.pooled(shape, dtype.itemsize)

@@ -83,6 +83,8 @@ class _TwoOrOne(Op[NormConv]):
         if not x.is_cpu or x.dtype == torch.float16 or lowered:
             activated, statistics = NORM.overload(*norm.flat())
             return CONV.overload(*spec.conv(activated).flat()), statistics
+        if not torch.is_autocast_enabled("cpu"):
+            return self._on_the_cpu(spec)
         with torch.autocast("cpu", enabled=False):
             return self._on_the_cpu(spec)
 

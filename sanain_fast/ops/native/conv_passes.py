@@ -16,9 +16,9 @@ from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.harmonic import HarmonicForm, harmonic_form
 
-# How x is read: [fields, (mean, scale, shift)], then the number of an activation.
-Prologue = tuple[Tensor | None, int]
-AS_IT_IS: Prologue = (None, 0)
+# How x is read: a norm's weight, bias, mean, variance and eps, then the number of an activation.
+Prologue = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, int]
+AS_IT_IS: Prologue = (None, None, None, None, 0.0, 0)
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _WORTH_KEEPING = 2**15  # weights
@@ -36,7 +36,7 @@ def tables(basis: Basis, derive: Callable[[HarmonicForm], HarmonicForm] | None =
     form = forms.trimmed(harmonic_form(basis))
     form = form if derive is None else derive(form)
     native = extension.native.HarmonicForm(
-        _in_3d(form.stencils.shape[1:], 1),
+        in_3d(form.stencils.shape[1:], 1),
         form.analyse.shape[1],
         len(form.synthesise),
         form.analyse.ravel().tolist(),
@@ -49,7 +49,7 @@ def tables(basis: Basis, derive: Callable[[HarmonicForm], HarmonicForm] | None =
     return Tables(form, native, 2 * form.nbytes)
 
 
-def _in_3d(values: Sequence[int], first: int) -> list[int]:
+def in_3d(values: Sequence[int], first: int) -> list[int]:
     return [first] * (3 - len(values)) + list(values)
 
 
@@ -124,17 +124,31 @@ class Geometry(NamedTuple):
         return cls((), padding, spec.stride, spec.basis.dilation)
 
 
-def _kept_matrices(weight: Tensor, tables: Tables) -> tuple[bool, Any]:
-    """Return whether to keep a weight's matrices, and those kept so far.
+def _version(weight: Tensor) -> int:
+    return 0 if weight.is_inference() else weight._version
 
-    They are kept from the second use of an unchanged weight, so never in training. The version only
-    tells when that is likely to pay: the kernel checks the values themselves.
-    """
-    version = 0 if weight.is_inference() else weight._version
-    before, their_tables, matrices = _KEPT.get(weight, (None, None, None))
-    if before != version:
-        _KEPT[weight] = version, None, None
-    return before == version, matrices if their_tables is tables else None
+
+def _is_unchanged(weight: Tensor) -> bool:
+    """Tell whether keeping a weight's matrices is likely to pay. In training it never does."""
+    unchanged = _KEPT.get(weight, [None])[0] == _version(weight)
+    if not unchanged:
+        keep(weight, None, None)
+    return unchanged
+
+
+def kept(weight: Tensor, tables: Tables) -> Any:
+    """Return a weight's matrices, or None. The kernel checks them against its values."""
+    _, their_tables, matrices = _KEPT.get(weight, (None, None, None))
+    return matrices if their_tables is tables else None
+
+
+def keep(weight: Tensor, tables: Tables | None, matrices: Any) -> None:
+    _KEPT[weight] = _version(weight), tables, matrices
+
+
+def pays_to_round(fields_out: int) -> bool:
+    """Rounding the rows to pairs of bfloat16 costs about as much as 8 columns' products."""
+    return fields_out >= 16
 
 
 def run(
@@ -153,22 +167,21 @@ def run(
 ) -> None:
     """Run a layer or its transpose. `weight_grad` gets the gradient of Σ output · partner."""
     may_keep = not transposed and partner is None and weight.numel() >= _WORTH_KEEPING
-    keep, matrices = _kept_matrices(weight, tables) if may_keep else (False, None)
-    # Rounding the rows to pairs costs about as much as multiplying them by 8 columns.
-    half_products = (weight.shape[1] if transposed else len(weight) // groups) >= 16
+    keeps = may_keep and _is_unchanged(weight)
+    half_products = pays_to_round(weight.shape[1] if transposed else len(weight) // groups)
     matrices = extension.call(
         extension.native.conv,
         tables.native,
         transposed,
         groups,
-        _in_3d(geometry.stride, 1),
-        _in_3d(geometry.padding, 0),
-        _in_3d(geometry.spread, 1),
+        in_3d(geometry.stride, 1),
+        in_3d(geometry.padding, 0),
+        in_3d(geometry.spread, 1),
         geometry.dilation,
         *map(extension.as_stored, (input, output, partner)),
         *(weight.to(wide(input.dtype)), bias, weight_grad, *prologue),
-        *(half_products, keep, matrices),
+        *(half_products, keeps, kept(weight, tables) if keeps else None),
         torch.get_num_threads(),
     )
-    if keep:
-        _KEPT[weight] = _KEPT[weight][0], tables, matrices
+    if keeps:
+        keep(weight, tables, matrices)

@@ -1,6 +1,5 @@
 """`_norm_conv` in C++: the convolution's kernel with the norm as its prologue."""
 
-import torch
 from torch import Tensor
 
 from sanain_fast.ops.field_norm_act import FieldNormAct
@@ -13,15 +12,8 @@ from sanain_fast.reference.field_norm_act import ACTIVATIONS
 
 def _prologue(norm: FieldNormAct, statistics: Tensor) -> Prologue:
     mean, variance = statistics if norm.batch_statistics else (norm.mean, norm.variance)
-    assert mean is not None and variance is not None
-    mean, variance = mean.to(statistics.dtype), variance.to(statistics.dtype)
-    scale = (variance + norm.eps).rsqrt_()
-    columns = (
-        mean,
-        scale if norm.weight is None else scale * norm.weight,
-        torch.zeros_like(mean) if norm.bias is None else norm.bias,
-    )
-    return torch.stack(columns, 1), list(ACTIVATIONS).index(norm.activation)
+    activation = list(ACTIVATIONS).index(norm.activation)
+    return norm.weight, norm.bias, mean, variance, norm.eps, activation
 
 
 def forward(spec: NormConv) -> tuple[Tensor, Tensor]:
