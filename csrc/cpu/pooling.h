@@ -24,14 +24,21 @@ class Pooling {
   Index pooled_size() const { return volume(out_); }
 
   void forward(Map pooled, const real* plane) const {
-    if (kind_ == Pool::avg)
-      return reduce(pooled, plane, real(1) / volume(window_), [](Vec a, Vec b) { return a + b; });
-    reduce(pooled, plane, 1, [](Vec a, Vec b) { return ((b > a) | (b != b)) ? b : a; });
+    with_window([&](auto rows) {
+      if (kind_ == Pool::avg)
+        return reduce<rows>(pooled, plane, real(1) / volume(window_),
+                            [](Vec a, Vec b) { return a + b; });
+      reduce<rows>(pooled, plane, 1, [](Vec a, Vec b) { return ((b > a) | (b != b)) ? b : a; });
+    });
   }
 
   // Only max pooling reads `plane`. As in torch, the first of equal values takes the gradient.
   void backward(real* plane_grad, Map pooled_grad, const real* plane) const {
-    if (kind_ == Pool::avg) return spread(plane_grad, pooled_grad);
+    if (kind_ == Pool::avg)
+      return with_window([&](auto rows) {
+        if constexpr (rows > 0) spread_evenly<rows>(plane_grad, pooled_grad);
+        else spread(plane_grad, pooled_grad);
+      });
     std::fill_n(plane_grad, volume(in_) + kPoolSlack, real(0));
     for_rows([&](Index pooled, Index corner) {
       for_vectors(out_[2], [&](Index x, int count) {
@@ -60,34 +67,59 @@ class Pooling {
   }
 
  private:
+  // Calls body(a constant): the rows of a window that is 2×2 or 2×2×2, and 0 for any other.
+  template <typename Body>
+  SANAIN_INLINE void with_window(Body body) const {
+    if (window_[0] > 2 || window_[1] != 2 || window_[2] != 2)
+      return body(std::integral_constant<int, 0>{});
+    if (window_[0] == 1) return body(std::integral_constant<int, 2>{});
+    body(std::integral_constant<int, 4>{});
+  }
+
   // Calls body(start of a pooled row, start of its first row in the plane).
   template <typename Body>
   SANAIN_INLINE void for_rows(Body body) const {
-    for (Index z = 0; z < out_[0]; ++z)
-      for (Index y = 0; y < out_[1]; ++y)
-        body((z * out_[1] + y) * out_[2], 2 * (z * in_[1] + y) * in_[2]);
+    const Extent in = in_, out = out_;  // the stores cannot reach a copy
+    for (Index z = 0; z < out[0]; ++z)
+      for (Index y = 0; y < out[1]; ++y)
+        body((z * out[1] + y) * out[2], 2 * (z * in[1] + y) * in[2]);
   }
 
-  template <typename Join>
-  SANAIN_INLINE void reduce(Map pooled, const real* plane, real factor, Join join) const {
-    const auto column = [&](const real* top) {
+  template <int Rows, typename Join>
+  void reduce(Map pooled, const real* plane, real factor, Join join) const {
+    const Index width = out_[2], window = Rows ? 2 : window_[2];
+    const auto column = [join, rows = rows_, count = row_count_](const real* top) {
       Vec v = load(top);
-      for (int r = 1; r < row_count_; ++r) v = join(v, load(top + rows_[r]));
+      for (int r = 1; r < (Rows ? Rows : count); ++r) v = join(v, load(top + rows[r]));
       return v;
     };
     for_rows([&](Index row, Index corner) {
-      for_vectors(out_[2], [&](Index x, int count) {
+      for_vectors(width, [&](Index x, int count) __attribute__((always_inline)) {
         const real* from = plane + corner + 2 * x;
         const Vec a = column(from), b = column(from + kLanes);
         Vec v = unzip<0>(a, b);
-        if (window_[2] > 1) v = join(v, unzip<1>(a, b));
-        if (window_[2] > 2) v = join(v, unzip<0>(column(from + 2), column(from + 2 + kLanes)));
+        if (window > 1) v = join(v, unzip<1>(a, b));
+        if (window > 2) v = join(v, unzip<0>(column(from + 2), column(from + 2 + kLanes)));
         pooled.store(row + x, v * factor, count);
       });
     });
   }
 
-  // Rows are written in order, so that each overwrites what the one before ran over.
+  // Both write their rows in order, so that each overwrites what the one before ran over.
+  template <int Rows>
+  void spread_evenly(real* plane, Map pooled) const {
+    const Extent in = in_, out = out_;
+    for (Index z = 0; z < in[0]; ++z)
+      for (Index y = 0; y < in[1]; ++y, plane += in[2]) {
+        const Map row = pooled + (z / 2 * out[1] + y / 2) * out[2];
+        for_vectors(out[2], [=](Index x, int count) __attribute__((always_inline)) {
+          const Vec v = row.load(x, count) * (real(0.5) / Rows);
+          store(plane + 2 * x, zip<0>(v, v));
+          if (2 * count > kLanes) store(plane + 2 * x + kLanes, zip<1>(v, v));
+        });
+      }
+  }
+
   void spread(real* plane, Map pooled) const {
     const real factor = real(1) / volume(window_);
     const auto first = [&](int a, Index i) { return std::max<Index>(i + 2 - window_[a], 0) / 2; };
@@ -115,7 +147,7 @@ class Pooling {
 
   Extent in_, out_, window_;
   Pool kind_;
-  Index rows_[9];  // a window's rows, from its first
+  std::array<Index, 9> rows_{};  // a window's rows, from its first
   int row_count_ = 0;
 };
 
