@@ -99,8 +99,8 @@ def ninja_file(module: Path, nvcc: str | None) -> str:
     objects["nanobind.o"] = home / "src/nb_combined.cpp", [*binding, "-Os"]
     for source in sorted(CSRC.glob("bindings/*.cpp")):
         objects[f"binding_{source.stem}.o"] = source, [*binding, "-Os"]
-    objects["runtime.o"] = CSRC / "runtime.cpp", cxx
-    objects["pool.o"] = CSRC / "pool.cpp", cxx
+    for source in sorted(CSRC.glob("*.cpp")):
+        objects[f"{source.stem}.o"] = source, cxx
     for variant, options in VARIANTS.items():
         for source in sorted(CSRC.glob("cpu/*.cpp")):
             command = [*cxx, *openmp, f"-DSANAIN_VARIANT={variant}", *options]

@@ -18,11 +18,12 @@ from bench import workloads
 from bench.pages import ROOT, fill, markdown
 
 SECONDS = 4
-# A sample goes to the first part whose pattern is in its library and symbol.
+# A sample goes to the first part whose pattern is in its library and symbol. perf gives
+# code that was written at run time a map of its own.
 PARTS = {
     "matrix products": r"multiply_block|add_tile_dots",
-    "stencils and transforms": r"Filter::|RowMaker|SparseSums",
-    "reading and writing tiles": r"Convolution::|Stage|Slab::|Matrices::",
+    "stencils and transforms": r"Filter::|RowMaker|LoopedRows|SparseSums|/perf-\d+\.map",
+    "reading and writing tiles": r"Convolution::|Stage|Slab::|Matrices::|Output::|PiecePool",
     "other kernels": r"_native\.",
     "waiting": r"libgomp",
     "Python and torch": r"",

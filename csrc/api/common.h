@@ -25,7 +25,7 @@ inline Extent pooled_extent(Extent size) {
 }
 
 // activation((x - mean) / √(variance + eps) · weight + bias), with one of each a field. A
-// convolution applies it as it reads or writes. Any array may be null, and the default does nothing.
+// convolution applies it as it reads or writes. Any array may be null. The default does nothing.
 struct Fieldwise {
   const void *weight, *bias, *mean, *variance;
   double eps;

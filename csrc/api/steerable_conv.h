@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common.h"
+#include "machine_code.h"
 
 namespace sanain {
 
@@ -20,6 +20,7 @@ struct HarmonicForm {
   std::vector<Block> blocks;
   std::vector<Entry> entries;      // by product and row, with at least one for each in a block
   std::vector<double> synthesise;  // [target_size, product]
+  std::shared_ptr<CodeCache> code = std::make_shared<CodeCache>();
 
   int components() const { return int(analyse.size()) / source_size; }
   int products() const { return int(synthesise.size()) / target_size; }

@@ -38,9 +38,11 @@ const Binding binding([](nb::module_& module) {
   nb::class_<Form>(module, "HarmonicForm")
       .def(nb::init<Extent, int, int, decltype(Form::analyse), decltype(Form::stencils),
                     decltype(Form::rows), decltype(Form::blocks), decltype(Form::entries),
-                    decltype(Form::synthesise)>());
+                    decltype(Form::synthesise)>())
+      .def("compiled_functions", [](const Form& form) { return form.code->functions(); });
   nb::class_<PackedWeights>(module, "PackedWeights");
   define(module, "conv", conv);
+  module.def("use_machine_code", use_machine_code);
 });
 
 }  // namespace

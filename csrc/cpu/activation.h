@@ -71,7 +71,8 @@ class FieldFunctions {
     const Line line = lines_[field];
     switch (activation_) {
       case Activation::none: return body(line);
-      case Activation::relu: return body([=](Vec v) { return activate<Activation::relu>(line(v)); });
+      case Activation::relu:
+        return body([=](Vec v) { return activate<Activation::relu>(line(v)); });
       case Activation::elu: return body([=](Vec v) { return activate<Activation::elu>(line(v)); });
     }
   }

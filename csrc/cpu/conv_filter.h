@@ -1,14 +1,9 @@
 // Filters one staged channel with its stencils, at a tile of pixels.
-//
-// Each stencil is even or odd along every axis. So the taps are first folded into sums and
-// differences of mirrored pairs, and a stencil reads only the quarter (in 3D the eighth) that has
-// its parities. The common sizes keep their taps in registers, and the rest go through memory.
+// The common sizes keep their folded taps in registers, and the rest go through memory.
 #pragma once
 
-#include <cmath>
-#include <stdexcept>
-
 #include "conv_layout.h"
+#include "conv_mirrors.h"
 
 namespace sanain::SANAIN_VARIANT {
 
@@ -33,31 +28,24 @@ class Filter {
 
   Filter(const HarmonicForm& form, const StageLayout& layout)
       : form_(form), offsets_(layout.taps()), taps_(int(offsets_.size())),
-        channel_step_(layout.channel_step()), tap_parities_(taps_) {
-    for (int a = 2, step = 1; a >= 0; step *= int(form.shape[a--]))
-      if (form.shape[a] > 1) axes_.push_back({int(form.shape[a]), step});
-    for (int tap = 0; tap < taps_; ++tap)
-      for (size_t a = 0; a < axes_.size(); ++a)
-        tap_parities_[tap] |= (axes_[a].mirror(tap) < tap) << a;
-    for (size_t j = 0; j < form.stencils.size(); j += taps_)
-      parities_.push_back(parity_of(&form.stencils[j]));
+        channel_step_(layout.channel_step()), mirrors_(form) {
     run_ = pick();
     if (run_ == through_memory) find_orbits();
   }
 
-  int stencils() const { return int(parities_.size()); }
+  int stencils() const { return mirrors_.stencils(); }
   Index spare_size() const { return orbits_.empty() ? 0 : taps_ * kTile; }
 
   // `uses` has one entry a stencil.
   Choice choose(const int* uses) const {
     Choice choice;
-    for (int parity = kCentre; parity < 1 << axes_.size(); ++parity)
+    for (int parity = kCentre; parity < 1 << mirrors_.axes().size(); ++parity)
       for (int j = 0; j < stencils(); ++j) {
-        if (!uses[j] || parities_[j] != parity) continue;
+        if (!uses[j] || mirrors_.parity(j) != parity) continue;
         choice.order.push_back(j);
         parity == kCentre ? choice.centre = true : ++choice.counts[parity];
         for (int tap = 0; tap < taps_; ++tap)
-          if (tap_parities_[tap] == parity)
+          if (mirrors_.tap_parity(tap) == parity)
             choice.values.push_back(real(form_.stencils[j * taps_ + tap]));
       }
     return choice;
@@ -66,15 +54,8 @@ class Filter {
   void run(const Choice& choice, const Job& job) const { run_(*this, choice, job); }
 
  private:
-  static constexpr int kCentre = -1;
+  static constexpr int kCentre = Mirrors::kCentre;
   using Run = void (*)(const Filter&, const Choice&, const Job&);
-
-  // One with more than one tap. Bit a of a parity belongs to the a-th of these from the end.
-  struct Axis {
-    int size, step;
-
-    int mirror(int tap) const { return tap + (size - 1 - 2 * (tap / step % size)) * step; }
-  };
 
   // A tap and its mirror images: where they are staged, and where they go when folded.
   struct Orbit {
@@ -82,36 +63,18 @@ class Filter {
     Index from[8], to[8];
   };
 
-  int parity_of(const double* values) const {
-    const auto smaller = [](double a, double b) { return std::abs(a) < std::abs(b); };
-    const int peak = int(std::max_element(values, values + taps_, smaller) - values);
-    if (2 * peak + 1 == taps_ && values[peak] == 1 &&
-        std::count(values, values + taps_, 0.0) == taps_ - 1 &&
-        !std::count(parities_.begin(), parities_.end(), kCentre))
-      return kCentre;
-    int parity = 0;
-    for (size_t a = 0; a < axes_.size(); ++a) {
-      const bool odd = values[peak] * values[axes_[a].mirror(peak)] < 0;
-      parity |= odd << a;
-      for (int tap = 0; tap < taps_; ++tap)
-        if (std::abs(values[tap] - (odd ? -1 : 1) * values[axes_[a].mirror(tap)]) > 1e-9)
-          throw std::invalid_argument("a stencil is neither even nor odd along an axis");
-    }
-    return parity;
-  }
-
   Run pick() const {
-    if (axes_.empty()) return in_registers<1, 0>;
-    const int k = axes_[0].size;
-    bool regular = std::all_of(axes_.begin(), axes_.end(), [=](Axis a) { return a.size == k; });
+    const auto& axes = mirrors_.axes();
+    if (axes.empty()) return in_registers<1, 0>;
+    const int k = axes[0].size;
+    bool regular = std::all_of(axes.begin(), axes.end(), [=](auto a) { return a.size == k; });
     for (int tap = 0; tap < taps_; ++tap)
       regular &= offsets_[tap] == offsets_[tap / k * k] + tap % k;
-    if (regular && k == 3 && axes_.size() > 1)
-      return axes_.size() == 2 ? in_registers<3, 2> : in_registers<3, 3>;
-    return regular && k == 5 && axes_.size() == 2 ? in_registers<5, 2> : through_memory;
+    if (regular && k == 3 && axes.size() > 1)
+      return axes.size() == 2 ? in_registers<3, 2> : in_registers<3, 3>;
+    return regular && k == 5 && axes.size() == 2 ? in_registers<5, 2> : through_memory;
   }
 
-  // Leaves the sums in the first half of each axis, and the differences in the second.
   template <int K, int Step = 1, int Taps>
   static SANAIN_INLINE void fold(Vec (&taps)[Taps]) {
     if constexpr (Step < Taps) {
@@ -185,21 +148,12 @@ class Filter {
     std::vector<Index> places(taps_);
     for (int parity = 0, place = 0; parity < 8; ++parity)
       for (int tap = 0; tap < taps_; ++tap)
-        if (tap_parities_[tap] == parity) places[tap] = kTile * place++, ++folded_[parity];
-    for (int tap = 0; tap < taps_; ++tap) {
-      if (tap_parities_[tap]) continue;
-      Orbit orbit{};
-      int members[8] = {tap};
-      for (const Axis& axis : axes_) {
-        if (axis.mirror(tap) == tap) continue;
-        for (int i = 0; i < 1 << orbit.axes; ++i)
-          members[(1 << orbit.axes) + i] = axis.mirror(members[i]);
-        ++orbit.axes;
-      }
-      for (int i = 0; i < 1 << orbit.axes; ++i)
+        if (mirrors_.tap_parity(tap) == parity) places[tap] = kTile * place++, ++folded_[parity];
+    mirrors_.for_orbits([&](const int* members, int size) {
+      Orbit& orbit = orbits_.emplace_back(Orbit{__builtin_ctz(size), {}, {}});
+      for (int i = 0; i < size; ++i)
         orbit.from[i] = offsets_[members[i]], orbit.to[i] = places[members[i]];
-      orbits_.push_back(orbit);
-    }
+    });
   }
 
   template <int Size>
@@ -248,9 +202,7 @@ class Filter {
   const std::vector<Index>& offsets_;
   const int taps_;
   const Index channel_step_;
-  std::vector<Axis> axes_;
-  std::vector<int> tap_parities_;  // set along the axes where folding leaves a difference
-  std::vector<int> parities_;      // of each stencil
+  const Mirrors mirrors_;
   Run run_;
   std::vector<Orbit> orbits_;
   int folded_[8] = {};  // how many taps have each parity

@@ -4,9 +4,9 @@
 #include "activation.h"
 #include "conv_layout.h"
 #include "conv_prepared.h"
+#include "conv_transform.h"
 #include "parallel.h"
 #include "pooling.h"
-#include "sums.h"
 
 namespace sanain::SANAIN_VARIANT {
 
@@ -28,8 +28,8 @@ struct Target {
   static Target of_whole(const ConvPass& pass, const ConvMaps& maps, const Piece& piece) {
     const Index plane = volume(pass.size_out), slice = plane / pass.size_out[0];
     const Index image = pass.groups * pass.fields_out * pass.form->target_size * plane;
-    return {maps.output, maps.summand, pass.halves, 0,
-            image,       plane,        slice,       piece.first[0] * image + piece.first[1] * slice};
+    const Index origin = piece.first[0] * image + piece.first[1] * slice;
+    return {maps.output, maps.summand, pass.halves, 0, image, plane, slice, origin};
   }
 };
 
@@ -38,8 +38,7 @@ class Output {
   // For a slab of so many fields.
   Output(const ConvPass& pass, Index fields)
       : bias_(static_cast<const real*>(pass.bias)), fields_(fields), size_(pass.form->target_size),
-        synthesise_(pass.form->synthesise, size_, pass.form->products(), false, kTile,
-                    fields * kTile),
+        synthesise_(*pass.form, Transform::kSynthesise, kTile, fields * kTile),
         epilogue_(pass.epilogue, pass.groups * pass.fields_out) {}
 
   // `first` is the slab's first field, and `spare` has room for a tile of one.
@@ -83,7 +82,7 @@ class Output {
         if (bias) each([offset = *bias++](Vec& value, int) { value += offset; });
         if (line) each([&](Vec& value, int) { value = (*line)(value); });
         if (summand)
-          each([&](Vec& value, int v) { value += load_first(summand + at + places[v], counts[v]); });
+          each([&](Vec& sum, int v) { sum += load_first(summand + at + places[v], counts[v]); });
         if (activation == Activation::relu)
           each([](Vec& value, int) { value = activate<Activation::relu>(value); });
         if (activation == Activation::elu)
@@ -99,7 +98,7 @@ class Output {
   const real* const bias_;
   const Index fields_;
   const int size_;  // of a field
-  const SparseSums synthesise_;
+  const Transform synthesise_;
   const FieldFunctions epilogue_;
 };
 
@@ -117,8 +116,8 @@ class PiecePool {
 
   Target target(real* memory, const Piece& piece, Index first, Index fields) const {
     const Index width = pass_.size_out[2], step = plane(piece.count);
-    return {memory, nullptr, false, first, fields * pass_.form->target_size * step,
-            step,   piece.count[2] * width, -piece.first[2] * width};
+    const Index image = fields * pass_.form->target_size * step, slice = piece.count[2] * width;
+    return {memory, nullptr, false, first, image, step, slice, -piece.first[2] * width};
   }
 
   void run(Map output, const Target& target, const Piece& piece, Index fields) const {

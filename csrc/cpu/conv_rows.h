@@ -1,67 +1,26 @@
-// From a staged field to its rows, for one tile: filter, then couple. A filtered channel that is a
-// row by itself goes straight there.
+// From a staged field to its rows, for one tile: by machine code, or else by loops.
 //
 // Input fields are taken a chunk at a time, so that a block's rows stay in the L1 cache while they
 // are multiplied. A tile's rows are [block][field in the chunk][row][kTile].
 #pragma once
 
-#include <numeric>
+#include <optional>
 
-#include "conv_filter.h"
-#include "sums.h"
+#include "conv_rows_looped.h"
+#include "conv_rows_program.h"
+#include "x86.h"
 
 namespace sanain::SANAIN_VARIANT {
 
 class RowMaker {
  public:
   RowMaker(const ConvPass& pass, const StageLayout& layout)
-      : form_(*pass.form), filter_(form_, layout), channel_step_(layout.channel_step()),
-        fields_(pass.fields_in), chunk_(chunk_fields(pass)) {
-    const int stencils = filter_.stencils(), rows = int(form_.rows.size());
-    const auto channel = [=](const HarmonicForm::Term& term) {
-      return std::get<0>(term) * stencils + std::get<1>(term);
-    };
-    std::vector<int> uses(form_.components() * stencils), owners(uses.size(), -1), summed;
-    for (int r = 0; r < rows; ++r) {
-      const auto& row = form_.rows[r];
-      for (const auto& term : row)
-        if (std::get<1>(term) >= 0) uses[channel(term)] = 1;
-      const bool alone = row.size() == 1 && std::get<1>(row[0]) >= 0 && std::get<2>(row[0]) == 1;
-      if (alone && owners[channel(row[0])] < 0) owners[channel(row[0])] = r;
-      else summed.push_back(r);
-    }
-    for (int c = 0; c < form_.components(); ++c)
-      choices_.push_back(filter_.choose(&uses[c * stencils]));
-    // Sums of equal length follow each other, which keeps the branches predictable.
-    const auto rank = [&](int r) {
-      const auto& row = form_.rows[r];
-      return std::pair(!row.empty() && std::get<1>(row[0]) < 0, row.size());
-    };
-    std::stable_sort(summed.begin(), summed.end(), [&](int a, int b) { return rank(a) < rank(b); });
-
-    std::vector<int> places(rows), homes(uses.size());
-    for (int slot = 0; slot < chunk_; ++slot) {
-      int first = 0, spare = int(chunk_) * rows;
-      for (const auto& [products, count] : form_.blocks) {
-        for (int r = 0; r < count; ++r)
-          places[first + r] = int(first * chunk_ + slot * count + r) * kTile;
-        first += count;
-      }
-      for (int c = 0; c < form_.components(); ++c)
-        for (int stencil : choices_[c].order) {
-          const int i = c * stencils + stencil;
-          homes_.push_back(homes[i] = owners[i] < 0 ? spare++ * kTile : places[owners[i]]);
-        }
-      SparseSums& sums = sums_.emplace_back();
-      for (int r : summed) {
-        for (const auto& term : form_.rows[r])
-          sums.add_term(std::get<1>(term) < 0 ? places[std::get<0>(term)] : homes[channel(term)],
-                        std::get<2>(term));
-        sums.end_sum(places[r]);
-      }
-      filtered_size_ = spare * kTile;
-    }
-    homes_each_ = homes_.size() / chunk_;
+      : form_(*pass.form), fields_(pass.fields_in), chunk_(chunk_fields(pass)) {
+    std::vector<Index> key{0, chunk_, layout.channel_step()};  // no Transform's starts with 0
+    key.insert(key.end(), layout.taps().begin(), layout.taps().end());
+    code_ = compiled(*form_.code, key,
+                     [&](Program& program) { RowProgram::write(program, form_, layout, chunk_); });
+    if (!code_) looped_.emplace(form_, layout, chunk_);
   }
 
   Index chunk_fields() const { return chunk_; }
@@ -69,20 +28,19 @@ class RowMaker {
   Index fields_in(Index chunk) const { return std::min(chunk_, fields_ - chunk * chunk_); }
   // The elements of a worker's tile: the chunk's rows, and then room to make them.
   Index rows_size() const { return chunk_ * form_.rows.size() * kTile; }
-  Index size() const { return filtered_size_ + filter_.spare_size(); }
+  Index size() const { return looped_ ? looped_->size() : rows_size(); }
+  // How often `make` calls between(), for a whole tile.
+  Index pauses() const { return looped_ ? form_.components() : kTileVectors; }
 
-  // `slot` is the field's number within its chunk. Calls between() for each of its components.
+  // `slot` is the field's number within its chunk.
   template <int Vectors, typename Between>
   SANAIN_INLINE void make(real* tile, const real* staged_field, const Index* spans, Index slot,
                           Between& between) const {
-    Filter::Job job{tile, homes_.data() + slot * homes_each_, tile + filtered_size_, staged_field,
-                    spans, Vectors};
-    for (const Filter::Choice& choice : choices_) {
+    if (looped_) return looped_->make<Vectors>(tile, staged_field, spans, slot, between);
+    for (int v = 0; v < Vectors; ++v) {
       between();
-      if (!choice.order.empty()) filter_.run(choice, job);
-      job.homes += choice.order.size(), job.staged += channel_step_;
+      (*code_)(tile + v * kLanes, staged_field + spans[v], slot);
     }
-    sums_[slot].apply<Vectors>(tile, tile);
   }
 
  private:
@@ -90,17 +48,18 @@ class RowMaker {
     constexpr Index kInL1 = (16 << 10) / (kTile * sizeof(real)), kInL2 = 10 * kInL1;
     int longest = 1;
     for (const auto& [products, rows] : pass.form->blocks) longest = std::max(longest, rows);
-    const Index most = std::min<Index>(kInL1 / longest, kInL2 / pass.form->rows.size());
+    Index most = std::min<Index>(kInL1 / longest, kInL2 / pass.form->rows.size());
+    // Few columns use a row too seldom to pay for its way through the L2 cache.
+    const Index all_in_l1 = 3 * kInL1 / 2 / pass.form->rows.size();
+    const bool narrow = pass.fields_out * pass.form->products() <= 2 * kInL1;
+    if (narrow && all_in_l1 >= 2 && !pass.partner) most = std::min(most, all_in_l1);
     return ceil_div(pass.fields_in, ceil_div(pass.fields_in, std::max<Index>(most, 1)));
   }
 
   const HarmonicForm& form_;
-  const Filter filter_;
-  const Index channel_step_, fields_, chunk_;
-  std::vector<Filter::Choice> choices_;  // of each component
-  std::vector<int> homes_;               // of the filtered channels: [slot][homes_each_]
-  std::vector<SparseSums> sums_;         // of each slot
-  Index homes_each_, filtered_size_;
+  const Index fields_, chunk_;
+  Code code_;
+  std::optional<LoopedRows> looped_;
 };
 
 }  // namespace sanain::SANAIN_VARIANT

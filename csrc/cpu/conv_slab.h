@@ -31,8 +31,7 @@ class Slab {
         padded_columns_((ceil_div(columns_ + kLanes, kLanes) | 1) * kLanes),
         weights_(pass, rows, fields, 1), grads_(pass, rows, fields, dots ? 1 : kLanes),
         output_(pass, fields),
-        to_products_(pass.form->synthesise, pass.form->products(), size_, true, fields * kTile,
-                     kTile),
+        to_products_(*pass.form, Transform::kToProducts, fields * kTile, kTile),
         prologue_(pass.partner_prologue, pass.groups * pass.fields_out) {}
 
   const Matrices& weights() const { return weights_; }
@@ -68,7 +67,7 @@ class Slab {
           bytes_(target.halves ? 2 : sizeof(real)), step_(target.plane * bytes_),
           at_(place * bytes_ + (first - target.first) * slab.size_ * step_),
           left_(slab.fields_ * slab.size_),
-          share_(ceil_div(left_, slab.pass_.fields_in * slab.pass_.form->components())) {}
+          share_(ceil_div(left_, slab.pass_.fields_in * slab.rows_.pauses())) {}
 
     SANAIN_INLINE void operator()() {
       for (Index n = share_; n > 0 && left_ > 0; --n, --left_, at_ += step_) {
@@ -148,7 +147,7 @@ class Slab {
   const Index columns_, plane_, field_step_, padded_columns_;
   const Matrices weights_, grads_;
   const Output output_;
-  const SparseSums to_products_;
+  const Transform to_products_;
   const FieldFunctions prologue_;
 };
 

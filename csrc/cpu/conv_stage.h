@@ -4,19 +4,22 @@
 #include "activation.h"
 #include "bfloat16.h"
 #include "conv_layout.h"
-#include "sums.h"
+#include "conv_transform.h"
 
 namespace sanain::SANAIN_VARIANT {
 
 // Reads one window of each of a field's channels. With `Merge`, the other lanes keep their values.
-template <bool Merge, typename Stored, typename Read>
+// With `Fetch`, the same window of the next field is sent for.
+template <bool Merge, bool Fetch = false, typename Stored, typename Read>
 SANAIN_INLINE void read_window(real* to, Index to_step, const Stored* from, Index from_step,
                                int channels, const Window& shared, Read read) {
   const Window window = shared;  // the stores cannot reach a copy
   with_count(window.count, [&](int count) __attribute__((always_inline)) {
     for (const real* const end = to + channels * to_step; to != end;
-         to += to_step, from += from_step)
+         to += to_step, from += from_step) {
       store(to, window.expand(read(load_first(from, count)), Merge ? load(to) : Vec{}));
+      if (Fetch) __builtin_prefetch(from + channels * from_step, 0, 2);
+    }
   });
 }
 
@@ -25,7 +28,7 @@ class Stage {
   Stage(const ConvPass& pass, const StageLayout& layout)
       : pass_(pass), layout_(layout), channels_(pass.form->source_size),
         components_(pass.form->components()),
-        analyse_(pass.form->analyse, components_, channels_, false, layout.channel_step(), kTile),
+        analyse_(*pass.form, Transform::kAnalyse, layout.channel_step(), kTile),
         prologue_(pass.input_prologue, pass.groups * pass.fields_in) {}
 
   Index field_step() const { return components_ * layout_.channel_step(); }
@@ -69,7 +72,8 @@ class Stage {
       const int length = int(std::min<Index>(kTile, size - at));
       for (int v = 0; v < length; v += kLanes) {
         real* const vector = (direct ? to + at : spare) + v;
-        read_window<false>(vector, step, from + window->pixel, plane, channels_, *window, read);
+        read_window<false, true>(vector, step, from + window->pixel, plane, channels_, *window,
+                                 read);
         while (++window != last && window->staged == at + v)
           read_window<true>(vector, step, from + window->pixel, plane, channels_, *window, read);
       }
@@ -82,7 +86,7 @@ class Stage {
   const ConvPass& pass_;
   const StageLayout& layout_;
   const int channels_, components_;
-  const SparseSums analyse_;
+  const Transform analyse_;
   const FieldFunctions prologue_;
 };
 

@@ -72,7 +72,8 @@ class Convolution {
       if (!worker.space.stage) {
         real* starts[7] = {memory + number * each};
         for (int i = 1; i < 7; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
-        worker.space = {starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6]};
+        worker.space = {starts[0], starts[1], starts[2], starts[3],
+                        starts[4], starts[5], starts[6]};
         // What lies past the last column is multiplied and dropped, and denormals would be slow.
         if (pass_.partner) std::fill(starts[3], starts[5], real(0));
       }

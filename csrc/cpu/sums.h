@@ -36,6 +36,16 @@ class SparseSums {
 
   bool identity() const { return identity_; }
 
+  // Calls body(where it goes, its first term, the end of its terms) for each sum.
+  template <typename Body>
+  void for_sums(Body body) const {
+    const Term* term = terms_.data();
+    for (const Sum& sum : sums_) {
+      const Term* const end = terms_.data() + sum.end;
+      body(sum.to, std::exchange(term, end), end);
+    }
+  }
+
   // The sums are taken in order, so a later one may read an earlier one.
   template <int Vectors>
   void apply(real* to, const real* from) const {

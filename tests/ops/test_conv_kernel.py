@@ -1,6 +1,8 @@
 """The ways in which the C++ convolution rearranges and divides its work."""
 
 import random
+from functools import cache
+from itertools import pairwise
 
 import pytest
 import torch
@@ -12,14 +14,6 @@ from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 from tests.harness import assert_matches_reference, leaf, relative_error, running_on
 from tests.ops.test_steerable_conv import C8, CASES, CUBE, OP, SO2, arguments
-
-
-@pytest.fixture(params=native.instruction_sets())
-def variant(request):
-    best = native.instruction_set()
-    native.use_instruction_set(request.param)
-    yield request.param
-    native.use_instruction_set(best)
 
 
 @pytest.fixture
@@ -64,6 +58,43 @@ def test_complex_products_take_three_multiplies(variant, derived, field, k, befo
 def test_a_lifting_or_strided_transpose_multiplies_first(variant, derived, layer):
     assert_matches_reference("native", OP, *arguments(**layer))
     assert forms.mixing_adjoint in derived
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        CASES["3x3"],
+        CASES["3D"],
+        CASES["9x9"],  # more sums than AVX2 has registers
+        dict(source="I.regular", target="I.regular", fields=(1, 1), size=(2, 3, 5), k=1),
+        # More sizes of block than there are registers for their pointers.
+        dict(source="SO2.regular8", target="SO2.regular8", fields=(3, 2), size=(9, 10), k=9),
+    ],
+)
+@pytest.mark.parametrize("wanted", [True, False])
+def test_with_and_without_machine_code(variant, monkeypatch, layer, wanted):
+    forms_made, tables = [], conv_passes.tables.__wrapped__
+    fresh = cache(lambda *key: forms_made.append(found := tables(*key)) or found)
+    monkeypatch.setattr(conv_passes, "tables", fresh)
+    native.use_machine_code(wanted)
+    try:
+        assert_matches_reference("native", OP, *arguments(**layer))
+    finally:
+        native.use_machine_code(True)
+    compiled = sum(found.native.compiled_functions() for found in forms_made)
+    assert (compiled > 0) == (wanted and variant != "portable")
+
+
+def test_machine_code_is_reused_and_bounded(variant):
+    if variant == "portable":
+        pytest.skip("it has none")
+    layer = sf.nn.SteerableConv(sf.nn.FieldType("C5", 1), sf.nn.FieldType("C5", 1), 3, padding=1)
+    form, counts = conv_passes.tables(layer._basis(), None).native, []
+    for width in [9, 9, *range(10, 300)]:
+        layer(torch.zeros(1, 5, 2, width))
+        counts.append(form.compiled_functions())
+    assert 0 < counts[0] == counts[1] and max(counts) <= 256
+    assert any(later < earlier for earlier, later in pairwise(counts))
 
 
 @pytest.mark.parametrize("seed", range(12))
