@@ -208,7 +208,8 @@ class Chain:
         native = extension.native.Chain(extension.as_stored(x))
         for step in self._steps:
             getattr(native, step.method)(*step.arguments)
-            backends.count(step.op, "native", "chained (native)")
+            route = "kernel" if step.weight is None else "harmonic"
+            backends.count(step.op, "native", f"{route} (native)")
         room = native.plan(torch.get_num_threads())
         memory = _memory(x, room)
         y = extension.empty_map(x, len(x), self._last.channels, *self._last.size)
