@@ -45,10 +45,6 @@ class ChainPlan {
 
   enum Step { kNorm = 1, kSum = 2, kActivation = 4, kPool = 8 };
 
-  static Fieldwise fieldwise(const FieldNorm& call) {
-    return {call.weight, call.bias, call.mean, call.variance, call.eps, call.activation};
-  }
-
   static int steps(const Fieldwise& f, const Link& link, Pool pool) {
     return kNorm * (f.weight || f.bias || f.mean) | kSum * (link.summand >= 0) |
            kActivation * (f.activation != Activation::none) | kPool * (pool != Pool::none);
@@ -58,7 +54,7 @@ class ChainPlan {
     if (const auto* conv = std::get_if<ConvPass>(&link.call))
       return steps(conv->epilogue, link, conv->pool);
     const FieldNorm& call = std::get<FieldNorm>(link.call);
-    return steps(fieldwise(call), link, call.pool);
+    return steps(call.fieldwise(), link, call.pool);
   }
 
   // Whether a convolution could apply it, channel by channel.
@@ -107,7 +103,7 @@ class ChainPlan {
         conv->form->source_size != norm->field_size)
       return false;
     ConvPass pass = *conv;
-    pass.input_prologue = fieldwise(*norm);
+    pass.input_prologue = norm->fieldwise();
     first = {pass, first.input, second.summand, second.output};
     return true;
   }

@@ -18,6 +18,8 @@ struct FieldNorm {
   const void* from_samples;  // [field_size, samples]
   const void *x, *weight, *bias, *residual;
   void *mean, *variance;  // null to leave the input unnormalised
+
+  Fieldwise fieldwise() const { return {weight, bias, mean, variance, eps, activation}; }
 };
 
 struct FieldNormGrads {

@@ -56,8 +56,7 @@ struct ConvPass {
   std::shared_ptr<PackedWeights>* kept;
   // Without a partner, the output may go on through these. `size_out` is its size before the pool.
   Fieldwise epilogue{};
-  const void* summand = nullptr;  // added before the epilogue's activation
-  Pool pool = Pool::none;         // only without a summand, and where no size but 1 is odd
+  Pool pool = Pool::none;  // only where no size but 1 is odd
 };
 
 SANAIN_KERNEL(void steerable_conv(const ConvPass&, int threads))

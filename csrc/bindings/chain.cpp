@@ -103,7 +103,7 @@ void define(nb::class_<ChainBuilder>& type, const char* name,
 const Binding binding([](nb::module_& module) {
   nb::class_<ChainBuilder> type(module, "Chain");
   type.def(nb::init<Array>()).def("legs", &ChainBuilder::legs);
-  define(type, "conv", &ChainBuilder::conv);
+  define(type, "steerable_conv", &ChainBuilder::conv);
   define(type, "field_norm_act", &ChainBuilder::field_norm_act);
   define(type, "upsample", &ChainBuilder::upsample);
   define(type, "plan", &ChainBuilder::plan);

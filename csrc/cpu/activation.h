@@ -41,34 +41,42 @@ SANAIN_INLINE Vec activate_grad(Vec x, Vec grad) {
   return grad;
 }
 
+inline double inverse_spread(const Fieldwise& given, Index field) {
+  const real* const variance = static_cast<const real*>(given.variance);
+  return variance ? 1 / std::sqrt(variance[field] + given.eps) : 1;
+}
+
+// What a `Fieldwise` does to one field before its activation.
+struct FieldLine {
+  real mean, scale, shift;
+
+  static FieldLine of(const Fieldwise& given, Index field) {
+    const auto entry = [=](const void* values, real otherwise) {
+      return values ? static_cast<const real*>(values)[field] : otherwise;
+    };
+    return {entry(given.mean, 0), real(entry(given.weight, 1) * inverse_spread(given, field)),
+            entry(given.bias, 0)};
+  }
+
+  FieldLine rest() const { return {0, scale, 0}; }  // for channels that take no mean or bias
+  SANAIN_INLINE Vec operator()(Vec v) const { return (v - mean) * scale + shift; }
+};
+
 // A `Fieldwise`, with each field's numbers worked out.
 class FieldFunctions {
  public:
-  struct Line {
-    real mean, scale, shift;
-
-    SANAIN_INLINE Vec operator()(Vec v) const { return (v - mean) * scale + shift; }
-  };
-
   FieldFunctions(const Fieldwise& given, Index fields) : activation_(given.activation) {
-    for (Index f = 0; f < fields && !given.idle(); ++f) {
-      const auto entry = [=](const void* values, real otherwise) {
-        return values ? static_cast<const real*>(values)[f] : otherwise;
-      };
-      const double spread = given.variance ? std::sqrt(entry(given.variance, 1) + given.eps) : 1;
-      lines_.push_back(
-          {entry(given.mean, 0), real(entry(given.weight, 1) / spread), entry(given.bias, 0)});
-    }
+    for (Index f = 0; f < fields && !given.idle(); ++f) lines_.push_back(FieldLine::of(given, f));
   }
 
-  const Line* line(Index field) const { return lines_.empty() ? nullptr : &lines_[field]; }
+  const FieldLine* line(Index field) const { return lines_.empty() ? nullptr : &lines_[field]; }
   Activation activation() const { return activation_; }
 
   // Calls body(function), where function(v) applies one field's to a vector.
   template <typename Body>
   SANAIN_INLINE void with(Index field, Body body) const {
     if (lines_.empty()) return body([](Vec v) { return v; });
-    const Line line = lines_[field];
+    const FieldLine line = lines_[field];
     switch (activation_) {
       case Activation::none: return body(line);
       case Activation::relu:
@@ -78,7 +86,7 @@ class FieldFunctions {
   }
 
  private:
-  std::vector<Line> lines_;
+  std::vector<FieldLine> lines_;
   Activation activation_;
 };
 

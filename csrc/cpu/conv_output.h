@@ -72,7 +72,7 @@ class Output {
     for (Index f = 0; f < fields_; ++f) {
       const real* from = direct ? sums + f * kTile : spare;
       if (!direct) synthesise_.apply<Vectors>(spare, sums + f * kTile);
-      const FieldFunctions::Line* const line = epilogue_.line(first + f);
+      const FieldLine* const line = epilogue_.line(first + f);
       for (int c = size_; c > 0; --c, from += step, at += plane) {
         Vec values[Vectors];
         const auto each = [&](auto body) __attribute__((always_inline)) {

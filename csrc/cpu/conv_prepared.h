@@ -7,7 +7,8 @@
 
 namespace sanain::SANAIN_VARIANT {
 
-// These take the place of the pass's own.
+// These take the place of the pass's own. A summand is added before the epilogue's activation, and
+// cannot go with a pool.
 struct ConvMaps {
   const void *input, *summand;
   void* output;

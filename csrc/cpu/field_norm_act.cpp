@@ -14,12 +14,7 @@ namespace {
 // Sums run in `real` over at most this many elements, which fit the L1 cache, and then in double.
 constexpr Index kRun = 2048;
 
-// The activation's input is (x - mean) · scale + shift + residual.
-struct Affine {
-  real mean, scale, shift;
-
-  Affine rest() const { return {0, scale, 0}; }  // for channels that take no mean or bias
-};
+using Affine = FieldLine;  // the activation's input is that of x, plus the residual
 
 struct Sums {
   double first = 0, second = 0;
@@ -64,6 +59,7 @@ class Fields {
 
   void backward(const FieldNormGrads& grads) {
     const Map x_grad = map(grads.x), inner = map(grads.residual ? grads.residual : grads.x);
+    const Fieldwise norm = call_.fieldwise();
     real* const weight_grad = static_cast<real*>(grads.weight);
     real* const bias_grad = static_cast<real*>(grads.bias);
     for_groups([&](Index first, Index last) {
@@ -73,12 +69,12 @@ class Fields {
       for (Index f = first; f < last; ++f) {
         const Sums sums = total(f);
         bias_grad[f] = real(sums.first);
-        weight_grad[f] = real(sums.second * inverse_spread(f));
+        weight_grad[f] = real(sums.second * inverse_spread(norm, f));
       }
       for_items(first, last, [&](int, Index f, Index b) {
         const Affine a = affine(f);
         const double share = call_.batch_stats ? double(a.scale) / call_.batch : 0;
-        const real slope = real(share * weight_grad[f] * inverse_spread(f) / length_);
+        const real slope = real(share * weight_grad[f] * inverse_spread(norm, f) / length_);
         const Index at = start(f, b);
         through_norm(x_grad, inner, at, shifted_, a, slope, real(share * bias_grad[f] / shifted_));
         through_norm(x_grad, inner, at + shifted_, length_ - shifted_, a.rest(), slope, 0);
@@ -145,17 +141,7 @@ class Fields {
     return sums;
   }
 
-  double inverse_spread(Index f) const {
-    return call_.variance ? 1 / std::sqrt(static_cast<real*>(call_.variance)[f] + call_.eps) : 1;
-  }
-
-  Affine affine(Index f) const {
-    const auto entry = [=](const void* values, real otherwise) {
-      return values ? static_cast<const real*>(values)[f] : otherwise;
-    };
-    return {entry(call_.mean, 0), real(entry(call_.weight, 1) * inverse_spread(f)),
-            entry(call_.bias, 0)};
-  }
+  Affine affine(Index f) const { return Affine::of(call_.fieldwise(), f); }
 
   void take_statistics(Index first, Index last) {
     for_items(first, last, [&](int, Index f, Index b) {

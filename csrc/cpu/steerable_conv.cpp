@@ -236,7 +236,7 @@ void steerable_conv(const ConvPass& pass, int threads) {
   if (pass.batch == 0) return;
   const Convolution convolution(pass, threads);
   const auto kept = pass.kept ? convolution.kept_weights(threads) : nullptr;
-  convolution.run({pass.input, pass.summand, pass.output}, kept.get());
+  convolution.run({pass.input, nullptr, pass.output}, kept.get());
 }
 
 PreparedConv prepare_conv(const ConvPass& pass, int threads_each, int threads) {

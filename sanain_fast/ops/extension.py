@@ -18,7 +18,7 @@ from sanain_fast.reference._tensors import wide
 
 POOLED_BYTES = 2**23  # the pool rounds up to 2 MiB
 _WORKING = torch.float32, torch.float64
-_STORED = (*_WORKING, torch.bfloat16)
+STORED = (*_WORKING, torch.bfloat16)
 
 # torch comes first, so that the module finds its OpenMP runtime loaded and shares the threads.
 native: Any
@@ -86,12 +86,12 @@ def working(tensor: Tensor) -> Tensor:
 
 
 def _stored_type(dtype: torch.dtype) -> torch.dtype:
-    return dtype if dtype in _STORED else torch.float32
+    return dtype if dtype in STORED else torch.float32
 
 
 def stored(tensor: Tensor) -> Tensor:
     """The same for a feature map of the kernels that also take bfloat16."""
-    return (tensor if tensor.dtype in _STORED else tensor.float()).contiguous()
+    return (tensor if tensor.dtype in STORED else tensor.float()).contiguous()
 
 
 def as_stored(tensor: Tensor | None) -> Any:

@@ -1,6 +1,6 @@
 """The op `field_norm_act`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -76,6 +76,10 @@ def check_options(
         check_samples(field, samples)
 
 
+def pooled_size(size: Sequence[int]) -> tuple[int, ...]:
+    return tuple(max(n // 2, 1) for n in size)
+
+
 def check_samples(field: Representation, samples: int) -> None:
     most = max(MAX_SAMPLES, 4 * field.default_samples)
     if not field.size <= samples <= most:
@@ -136,7 +140,7 @@ class FieldNormAct(Spec):
     @property
     def output_shape(self) -> tuple[int, ...]:
         batch, channels, *sizes = self.x.shape
-        return batch, channels, *(n if self.pool == "none" else max(n // 2, 1) for n in sizes)
+        return batch, channels, *(sizes if self.pool == "none" else pooled_size(sizes))
 
     def check(self) -> None:
         x, field = self.x, self.field

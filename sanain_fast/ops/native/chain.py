@@ -16,19 +16,18 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from sanain_fast._cache import cached
 from sanain_fast.ops import backends, extension
 from sanain_fast.ops.dispatch import first_fit
+from sanain_fast.ops.field_norm_act import pooled_size
 from sanain_fast.ops.native import conv_passes
 from sanain_fast.ops.native.conv_passes import in_3d
 from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.upsample import Upsample
-from sanain_fast.reference._tensors import wide
+from sanain_fast.reference._tensors import is_plain, wide
 from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS, fourier_matrices
 from sanain_fast.reference.steerable_conv import expand_bias
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.representation import Pointwise, representation
 
-_PLAIN = Tensor, torch.nn.Parameter
-_STORED = torch.float32, torch.bfloat16, torch.float64
 _ACTIVATIONS = list(ACTIVATIONS)
 _THREAD = threading.local()
 
@@ -59,7 +58,7 @@ def takes(x: object) -> bool:
     if observed or extension.native is None or backends.forced() not in ("auto", "native"):
         return False
     dense = x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_neg())
-    return dense and x.dtype in _STORED and x.ndim in (4, 5) and x.numel() > 0
+    return dense and x.dtype in extension.STORED and x.ndim in (4, 5) and x.numel() > 0
 
 
 class _Conv(NamedTuple):
@@ -105,8 +104,7 @@ def _memory(like: Tensor, nbytes: int) -> Tensor:
 
 
 class _Step(NamedTuple):
-    op: str
-    method: str  # of the module's `Chain`
+    op: str  # which also names a method of the module's `Chain`
     arguments: tuple[Any, ...]
     weight: Tensor | None = None  # a convolution's
     tables: Any = None
@@ -145,7 +143,7 @@ class Chain:
         groups: int,
     ) -> Map:
         if self._dtype is not self._conv_dtype:  # all of a chain's maps have one type
-            if self._steps or self._conv_dtype not in _STORED:
+            if self._steps or self._conv_dtype not in extension.STORED:
                 raise Unfit
             self._dtype = self._conv_dtype
         weights, options = weight.shape, (basis, tuple(stride), tuple(padding), groups)
@@ -158,7 +156,7 @@ class Chain:
             offset = to_dlpack(expand_bias(bias, basis.target))
         arrays = self._array(weight, weights), offset, conv_passes.kept(weight, found.tables)
         arguments = x.number, *found.arguments, *arrays
-        step = _Step("steerable_conv", "conv", arguments, weight, found.tables)
+        step = _Step("steerable_conv", arguments, weight, found.tables)
         return self._add(step, found.channels, found.size)
 
     def field_norm_act(
@@ -187,19 +185,19 @@ class Chain:
             *(_ACTIVATIONS.index(activation), POOLS.index(pool), *sampling),
             *[None if tensor is None else self._array(tensor, fields) for tensor in state],
         )
-        size = x.size if pool == "none" else tuple([max(n // 2, 1) for n in x.size])
-        return self._add(_Step("field_norm_act", "field_norm_act", arguments), x.channels, size)
+        size = x.size if pool == "none" else pooled_size(x.size)
+        return self._add(_Step("field_norm_act", arguments), x.channels, size)
 
     def sum(self, x: Map, other: Map, field: str) -> Map:
         return self.field_norm_act(x, [None] * 4, other, field, 0, "none", 0, "none")
 
     def upsample(self, x: Map, skip: Map) -> Map:
         """In the mode "centred", to the size of `skip`."""
-        if x.channels != skip.channels or x.size != tuple(max(n // 2, 1) for n in skip.size):
+        if x.channels != skip.channels or x.size != pooled_size(skip.size):
             raise Unfit
         grids = Upsample(self._x.new_empty(0, 0, *x.size), None, skip.size, "centred").grids
         arguments = x.number, skip.number, in_3d(skip.size, 1), grids
-        return self._add(_Step("upsample", "upsample", arguments), *skip[1:])
+        return self._add(_Step("upsample", arguments), *skip[1:])
 
     def run(self) -> Tensor:
         if not self._steps:
@@ -207,7 +205,7 @@ class Chain:
         x = self._x.to(self._dtype)
         native = extension.native.Chain(extension.as_stored(x))
         for step in self._steps:
-            getattr(native, step.method)(*step.arguments)
+            getattr(native, step.op)(*step.arguments)
             route = "kernel" if step.weight is None else "harmonic"
             backends.count(step.op, "native", f"{route} (native)")
         room = native.plan(torch.get_num_threads())
@@ -225,7 +223,7 @@ class Chain:
         return Map(len(self._steps), channels, size)
 
     def _array(self, tensor: Tensor, shape: tuple[int, ...]) -> Any:
-        plain = type(tensor) in _PLAIN and tensor.is_cpu and tensor.dtype is self._wide
+        plain = is_plain(tensor) and tensor.is_cpu and tensor.dtype is self._wide
         if not (plain and tensor.shape == shape and tensor.is_contiguous()):
             raise Unfit
         return to_dlpack(tensor)
