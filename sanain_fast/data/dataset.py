@@ -144,6 +144,7 @@ class Hints:
 
     read_as: str | None = None
     no_data: float | None = None
+    unlabelled_value: int | None = None
     standardise_each: bool = False
     path_column: str | None = None
     label_column: str | None = None

@@ -34,6 +34,7 @@ class Map(NamedTuple):
     raster: Raster
     source: Path | None
     palette: NDArray[np.uint8] | None = None
+    no_data: float | None = None  # the value that marks where the sample has no data
 
 
 Writer = Callable[[Path, Map], None]

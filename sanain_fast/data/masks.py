@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sanain_fast.data import fitting, formats, legend, pairs
+from sanain_fast.data.alignment import aligned
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.files import Entry
 from sanain_fast.data.formats import dicom, nifti, picture
@@ -52,21 +53,10 @@ class Listing(NamedTuple):
         return Pair(*(column[index] for column in self[:4]))
 
 
-def _check_aligned(pair: Pair, image: Raster, mask: Raster) -> None:
-    """Volumes are turned by their headers, so a mask that lost its own would lie wrongly."""
-    if image.turn == mask.turn:
-        return
-    if image.affine is None or mask.affine is None or np.abs(image.affine - mask.affine).max() > 1:
-        raise ValueError(
-            f"the header of {pair.mask_name} orients it otherwise than its image, and elsewhere; "
-            "save the mask as NIfTI with the image's geometry"
-        )
-
-
 def _census(pair: Pair, image: Raster) -> Census:
     shape = image.values.shape[:-1]
     mask = mask_raster(pair.mask, shape, pair.mask_name)
-    _check_aligned(pair, image, mask)
+    mask = aligned(image, mask, pair.mask_name)
     if mask.values.shape[:-1] != shape:
         raise ValueError(
             f"it is {dimensions(shape)}, but its mask {pair.mask_name} is "

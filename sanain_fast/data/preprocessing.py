@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sanain_fast.data import formats
 from sanain_fast.data.formats import picture
 from sanain_fast.data.raster import FULL_SCALE, Raster, dimensions
+from sanain_fast.data.reading import Reading
 from sanain_fast.data.scene import Scene, resized
 from sanain_fast.data.statistics import Statistics, in_unit_range, matched
 
@@ -57,6 +57,7 @@ class Preprocessing:
         spacing: the voxel size of a volume that does not give its own.
         zoom: with it, a sample is not fitted into `size`, which is that of a training patch. It
             keeps its shape, and is scaled by this.
+        reading: how files are read.
     """
 
     channels: int
@@ -67,6 +68,7 @@ class Preprocessing:
     voxel: float | None = None
     spacing: tuple[float, ...] | None = None
     zoom: float | None = None
+    reading: Reading = field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         if len(self.size) not in MAX_SIDE or min(self.channels, *self.size, self.margin + 1) < 1:
@@ -95,6 +97,7 @@ class Preprocessing:
             voxel and float(voxel),
             voxel and tuple(map(float, facts["spacing"])),
             facts.get("zoom"),
+            Reading(**facts.get("reading", {"displayed": True})),
         )
 
     @property
@@ -123,7 +126,7 @@ class Preprocessing:
         elif axes == 3 and Path(sample).suffix.lower() in MESH_SUFFIXES:
             raster = Raster(resolve_name(_VOXELS)(sample, max(self.size)))
         else:
-            raster = formats.read(sample)
+            raster = self.reading(sample)
         if self.value_range and raster.axes == 2 and raster.values.dtype.name in FULL_SCALE:
             shares = raster.values / FULL_SCALE[raster.values.dtype.name]
             raster = replace(raster, values=np.interp(shares, (0, 1), self.value_range))

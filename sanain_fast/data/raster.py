@@ -44,6 +44,7 @@ class Raster:
         flattened: whether the file had transparent pixels.
         affine: maps a medical volume's indices to millimetres towards the right, front and top.
         turn: how its stored axes were swapped and flipped, if they were.
+        palette: a mask's colour for each stored value, as [values, 3].
     """
 
     values: NDArray[Any]
@@ -53,6 +54,7 @@ class Raster:
     flattened: bool = False
     affine: NDArray[np.float64] | None = None
     turn: tuple[float, ...] | None = None
+    palette: NDArray[np.uint8] | None = None
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":

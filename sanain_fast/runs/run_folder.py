@@ -22,7 +22,7 @@ from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks import TASKS
 from sanain_fast.tasks.task import Task, task_named
 
-FORMAT = 2
+FORMAT = 3
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"

@@ -82,6 +82,9 @@ class FileSettings:
         choices=("images", "volumes"),
     )
     no_data: float | None = _setting(None, "a value that marks missing data", -sys.float_info.max)
+    unlabelled_value: int | None = _setting(
+        None, "segment: the value of mask pixels that have no label", -(2**31)
+    )
     standardise_each: bool = _setting(
         False, "scale each sample by its own values, as MRI needs", action=BooleanOptionalAction
     )

@@ -19,7 +19,7 @@ def _causes(settings: Settings, processes: int) -> Iterator[tuple[Collection[str
         yield ["read_as", "no_data", "standardise_each"], "on the papers' data sets"
     task = task_named(settings.task)
     if not task.dense:
-        yield ["patch"], "without --task segment"
+        yield ["patch", "unlabelled_value"], "without --task segment"
     if task.targets in ("numbers", "mask"):
         yield ["label_smoothing", "balance"], f"with --task {settings.task}"
     if settings.freeze:

@@ -84,7 +84,7 @@ def found_in(path: Path) -> Format:
     return found
 
 
-def read(source: str | os.PathLike[str]) -> Raster:
+def read(source: str | os.PathLike[str], displayed: bool = False) -> Raster:
     """Return the sample in a file, or in a folder of DICOM slices."""
     path = Path(source)
     if path.is_dir():
@@ -92,3 +92,8 @@ def read(source: str | os.PathLike[str]) -> Raster:
     found = found_in(path)
     with reading(path, found.NAME):
         return found.read(path)
+
+
+def read_labels(source: str | os.PathLike[str]) -> Raster:
+    """Return a mask's stored values. A colour table is given beside them, and never applied."""
+    return read(source)
