@@ -1,5 +1,6 @@
 """One self-contained HTML page about a run. It has no scripts and fetches nothing."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -67,7 +68,7 @@ class Report:
 
     def html(self) -> str:
         metrics, measure = self.metrics, self.task.measure
-        val = measure.text(metrics[f"val_{measure.key}"])
+        val = measure.text(metrics.get(f"val_{measure.key}"))
         lines = "<br>".join(escape(line[:1].upper() + line[1:]) for line in self.summary)
         device = next(self.model.parameters()).device
         chosen = np.random.default_rng(0).permutation(len(self.test))[: self.probes]
@@ -101,13 +102,15 @@ class Report:
         return ", ".join(filter(None, [measure.title + against, measure.unit]))
 
     def _folds(self) -> str:
-        if "cross_validation" not in self.metrics:
-            return ""
         measure = self.task.measure
-        summary = self.metrics["cross_validation"][f"test_{measure.key}"]
+        if not (summary := self.metrics.get("cross_validation", {}).get(f"test_{measure.key}")):
+            return ""
         rows = [("fold", measure.name), *enumerate(map(measure.text, summary["folds"]), 1)]
         note = f"Each fold is scored by a model that did not see it: {measure.spread(summary)}."
         return f"<p>{escape(note)}</p>{figures.table(rows)}"
+
+    def _column(self, key: str) -> list[float]:
+        return [row.get(key, math.nan) for row in self.history]
 
     def _curves(self) -> str:
         measure = self.task.measure.key
@@ -121,7 +124,7 @@ class Report:
             figures.chart(
                 title,
                 epochs,
-                {name: [row[key] for row in self.history] for name, key in keys.items()},
+                {name: self._column(key) for name, key in keys.items()},
                 xlabel="epoch",
             )
             for title, keys in plots.items()
@@ -153,6 +156,8 @@ class Report:
     def _sweeps(self, batches: list[tuple[Tensor, Tensor]], labels: Labels) -> str:
         fill = self.settings["fill"]
         curves = robustness.curves(self.model, self.task, batches, labels, fill)
+        if not all(map(math.isfinite, (v for curve in curves.values() for v in curve))):
+            return ""
         values = [0, self.task.output_scale, *(v for curve in curves.values() for v in curve)]
         charts = (
             figures.chart(

@@ -38,6 +38,6 @@ def curves(
     def score(kind: str, amount: float) -> float:
         move = partial(distort, kind=kind, amount=amount, fill=fill)
         moved = ((move(x), task.moved(target, move)) for x, target in batches)
-        return task.scores(outputs_of(model, task, moved), labels)[task.measure.key]
+        return task.scores(outputs_of(model, task, moved), labels).get(task.measure.key, math.nan)
 
     return {kind: [score(kind, amount) for amount in amounts] for kind, amounts in AMOUNTS.items()}

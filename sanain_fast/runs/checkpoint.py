@@ -36,7 +36,8 @@ class State:
 
     def record(self, row: dict[str, float]) -> None:
         if self.history:  # a run that an earlier release began keeps its columns
-            row = {key: row[key] for key in self.history[0]}
+            columns = [*self.history[0], f"val_{self.method.task.measure.key}"]
+            row = {key: row[key] for key in columns if key in row}
         self.history.append(row)
         if self.best_row is row:
             weights = self.method.model.state_dict()
@@ -59,7 +60,8 @@ class State:
     def publish(self, folder: Path) -> None:
         run_folder.write_state(folder / run_folder.WEIGHTS, self.best, epoch=self.best_row["epoch"])
         table = io.StringIO()
-        writer = csv.DictWriter(table, list(self.history[-1]), lineterminator="\n")
+        columns = list(dict.fromkeys(key for row in self.history for key in row))
+        writer = csv.DictWriter(table, columns, lineterminator="\n")
         writer.writeheader()
         writer.writerows(self.history)
         storage.write(folder / run_folder.HISTORY, table.getvalue().encode())

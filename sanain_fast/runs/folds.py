@@ -31,10 +31,15 @@ def cut(found: Data, settings: Settings, fold: int | None) -> Data:
 
 
 def summary(metrics: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return each test score of the folds' `metrics`, with its mean and standard deviation."""
-    shared = [key for key in metrics[0] if all(key in each for each in metrics)]
-    scores = {key: [each[key] for each in metrics] for key in shared if key.startswith("test_")}
-    return {
-        key: {"mean": float(np.mean(values)), "std": float(np.std(values, ddof=1)), "folds": values}
-        for key, values in scores.items()
-    }
+    """Return each test score of the folds' `metrics`, with its mean and standard deviation.
+
+    A fold that lacks a score has None. A score that fewer than two folds have is left out.
+    """
+    found = {}
+    for key in dict.fromkeys(key for each in metrics for key in each if key.startswith("test_")):
+        scores = [each[key] for each in metrics if key in each]
+        if len(scores) > 1:
+            mean, deviation = float(np.mean(scores)), float(np.std(scores, ddof=1))
+            folds = [each.get(key) for each in metrics]
+            found[key] = {"mean": mean, "std": deviation, "folds": folds}
+    return found

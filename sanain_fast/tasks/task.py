@@ -1,5 +1,6 @@
 """The questions that the loop, the run folder and the commands put to a task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,17 +40,21 @@ class Measure:
     def number(self, value: float) -> str:
         return f"{value:.{self.decimals}{self.form}}"
 
-    def text(self, value: float) -> str:
-        return self.number(value) + self.unit
+    def text(self, value: float | None) -> str:
+        """A split may have no score, as one without any object has no Dice."""
+        return "undefined" if value is None else self.number(value) + self.unit
 
     def spread(self, summary: Mapping[str, Any]) -> str:
         """Describe an entry of the metrics' "cross_validation"."""
-        mean, deviation, count = self.text(summary["mean"]), summary["std"], len(summary["folds"])
+        mean, deviation = self.text(summary["mean"]), summary["std"]
+        count = sum(score is not None for score in summary["folds"])
         return f"mean {mean}, standard deviation {self.number(deviation)}, over {count} folds"
 
     def rank(self, row: Mapping[str, float]) -> tuple[float, float]:
         """Order the rows of a history, with the best first."""
-        return row[f"val_{self.key}"] * (-1 if self.rises else 1), row["val_loss"]
+        if (score := row.get(f"val_{self.key}")) is None:
+            return math.inf, row["val_loss"]
+        return -score if self.rises else score, row["val_loss"]
 
 
 @dataclass(frozen=True)
@@ -180,7 +185,7 @@ class Task(ABC):
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
         """Return the lines that sum up the test, the most telling first."""
         measure = self.measure
-        return [f"test {measure.name}: {measure.text(metrics[f'test_{measure.key}'])}"]
+        return [f"test {measure.name}: {measure.text(metrics.get(f'test_{measure.key}'))}"]
 
     def calibration(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         """Return what `probabilities` needs to learn from the validation split."""

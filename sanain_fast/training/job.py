@@ -74,7 +74,7 @@ def _fit(
                 if log:
                     log(state.history[-1])
                 shown = ", ".join(
-                    f"{split} {measure.name} {measure.text(row[f'{split}_{measure.key}'])}"
+                    f"{split} {measure.name} {measure.text(row.get(f'{split}_{measure.key}'))}"
                     for split in ("train", "val")
                 )
                 bar.write(f"epoch {epoch}/{epochs}: loss {row['train_loss']:.3f}, {shown}")
@@ -97,7 +97,7 @@ def _finish(
     metrics: Metrics = scores(task, kept, test, "test") | {
         **task.details(kept, test.labels),
         "calibration": task.calibration(trainer.outputs(val), val.labels),
-        f"val_{measure.key}": state.best_row[f"val_{measure.key}"],
+        **{key: score for key, score in state.best_row.items() if key == f"val_{measure.key}"},
         "best_epoch": state.best_row["epoch"],
         "epochs": len(state.history),
         "learned": method.learned(),

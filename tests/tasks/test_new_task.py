@@ -91,3 +91,13 @@ def test_sanain_adds_its_two_terms_to_a_criterion():
     torch.testing.assert_close(out.loss, expected)
     with pytest.raises(TypeError, match="criterion must be callable"):
         sf.SANAIN(linear, criterion="mse")
+
+
+def test_a_split_may_have_no_score(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(Count, "scores", lambda _, kept, labels: {"loss": kept.mean().item()})
+    out = succeeds(*train, "--epochs", 3, "--backbone", "net-k")
+    assert "val closeness undefined" in out and "test closeness: undefined" in out
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert not {"val_closeness", "test_closeness"} & metrics.keys()
+    history = np.genfromtxt(tmp_path / "run/history.csv", delimiter=",", names=True)
+    assert metrics["best_epoch"] == history["val_loss"].argmin() + 1

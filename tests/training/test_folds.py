@@ -6,7 +6,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 from sanain_fast.evaluation import figures
-from sanain_fast.runs import run_folder
+from sanain_fast.runs import folds, run_folder
 from sanain_fast.runs.checkpoint import State
 from tests.cli.runs import QUICK, call, checkpoint, fails, spots, succeeds, write_npz
 
@@ -90,3 +90,9 @@ def test_folds_are_replaced_with_their_run_and_only_when_asked(train, tmp_path, 
     assert "cross_validation" in metrics(run)
     succeeds(*train, run, "--epochs", 1, "--overwrite")
     assert [path.name for path in (run / "folds").rglob("*")] == ["1", "notes.txt"]
+
+
+def test_a_score_is_summed_up_over_the_folds_that_have_it():
+    found = folds.summary([{"test_iou": 0.5}, {"test_dice": 0.25}, {"test_dice": 0.75}])
+    spread = pytest.approx(0.125**0.5)
+    assert found == {"test_dice": {"mean": 0.5, "std": spread, "folds": [None, 0.25, 0.75]}}
