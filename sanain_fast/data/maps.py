@@ -44,7 +44,12 @@ def _picture(path: Path, content: Map) -> None:
     image = Image.fromarray(np.ascontiguousarray(content.values))
     if content.palette is not None:
         image.putpalette(content.palette.tobytes())
-    image.save(path)
+    if content.no_data is None:
+        image.save(path)
+    elif path.suffix == ".png":  # GDAL takes the transparent value for no data
+        image.save(path, transparency=int(content.no_data))
+    else:
+        image.save(path, tiffinfo={tiff.GDAL_NODATA: f"{content.no_data:.17g}"})
 
 
 def _tiff(path: Path, content: Map) -> None:
@@ -54,6 +59,8 @@ def _tiff(path: Path, content: Map) -> None:
     library, values, options = science("tifffile"), content.values, {}
     with library.TiffFile(content.source, _multifile=False) as file:
         tags = [tag.astuple() for tag in file.pages.first.tags if tag.code in _GEOTIFF_TAGS]
+    if content.no_data is not None:
+        tags.append((tiff.GDAL_NODATA, "s", 0, f"{content.no_data:.17g}", True))
     metadata: dict[str, Any] = {"axes": "ZYX"[-values.ndim :]}
     if (spacing := content.raster.spacing) and values.dtype.name in ("uint8", "uint16", "float32"):
         metadata |= {"spacing": spacing[0], "unit": "mm"}
@@ -89,7 +96,10 @@ def _fits(path: Path, content: Map) -> None:
         header = next(u.header for u in units if u.is_image and u.shape and all(u.shape)).copy()
     for key in _FITS_VALUE_KEYS:
         header.remove(key, ignore_missing=True)
-    library.PrimaryHDU(content.values, header).writeto(path, "silentfix+ignore", overwrite=True)
+    unit = library.PrimaryHDU(content.values, header)
+    if content.no_data is not None and content.values.dtype.kind in "iu":
+        unit.header["BLANK"] = int(content.no_data) - int(unit.header.get("BZERO", 0))
+    unit.writeto(path, "silentfix+ignore", overwrite=True)
 
 
 def _npy(path: Path, content: Map) -> None:

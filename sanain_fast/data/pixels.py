@@ -1,23 +1,38 @@
-"""Conventions that several file formats share: orientation, polarity and transparency."""
+"""Conventions that several file formats share: orientation and polarity."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data.raster import FULL_SCALE
-
-_INK_SHARE = 0.1  # of what shows
-_INK_LEVEL = 0.01  # of the brightest value
+# The TIFF and EXIF orientations whose axes are swapped, then whose columns and rows are reversed.
+_SWAPPED, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
 def upright(values: NDArray[Any], orientation: object) -> NDArray[Any]:
     """Apply a TIFF or EXIF orientation to [..., height, width, bands]. An invalid one is none."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in _SWAPPED:
         values = values.swapaxes(-3, -2)
-    if orientation in (2, 3, 6, 7):
+    if orientation in _MIRRORED:
         values = np.flip(values, -2)
-    return np.flip(values, -3) if orientation in (3, 4, 7, 8) else values
+    return np.flip(values, -3) if orientation in _UPSIDE_DOWN else values
+
+
+def as_stored(values: NDArray[Any], orientation: object) -> NDArray[Any]:
+    """Undo `upright` for [..., height, width]."""
+    undoing = 8 if orientation == 6 else 6 if orientation == 8 else orientation
+    return upright(values[..., None], undoing)[..., 0]
+
+
+def stored_places(orientation: object, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return the map from an upright (row, column, 1) to that of an image stored in `shape`."""
+    height, width = shape[::-1] if orientation in _SWAPPED else shape
+    places = np.eye(3)
+    if orientation in _UPSIDE_DOWN:
+        places[0] = -1, 0, height - 1
+    if orientation in _MIRRORED:
+        places[1] = 0, -1, width - 1
+    return places[[1, 0, 2]] if orientation in _SWAPPED else places
 
 
 def inverted(values: NDArray[Any], bits: int) -> NDArray[Any]:
@@ -25,18 +40,3 @@ def inverted(values: NDArray[Any], bits: int) -> NDArray[Any]:
     if values.dtype.kind == "f":
         return 1 - values
     return values.dtype.type(2**bits - 1) - values if values.dtype.kind == "u" else ~values
-
-
-def flattened(colour: NDArray[Any], alpha: NDArray[Any], multiplied: bool = False) -> NDArray[Any]:
-    """Lay [..., bands] with its alpha on black, or on white if black would swallow its ink."""
-    kind = colour.dtype.kind
-    full = FULL_SCALE.get(colour.dtype.name) or (1 if kind == "f" else np.iinfo(colour.dtype).max)
-    cover = alpha.astype(np.result_type(alpha.dtype, np.float32))[..., None] / full
-    shown = colour.astype(cover.dtype) if multiplied else colour * cover
-    brightness = shown.max(-1, keepdims=True)
-    ink = cover.sum(where=brightness <= _INK_LEVEL * brightness.max() * cover)
-    chalk = cover.sum(where=shown.min(-1, keepdims=True) >= (1 - _INK_LEVEL) * full * cover)
-    drawing = cover.mean() < 0.5 and ink > max(chalk, _INK_SHARE * cover.sum())
-    if drawing or not brightness.any():
-        shown += full * (1 - cover)
-    return (shown if kind == "f" else shown.round()).astype(colour.dtype)

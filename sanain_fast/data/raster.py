@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from types import EllipsisType
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,20 +32,35 @@ def for_tiles() -> Iterator[None]:
         most_pixels.reset(token)
 
 
+class Ground(NamedTuple):
+    """Where an image lies on a map.
+
+    Attributes:
+        transform: maps a pixel's (row, column, 1) to the (east, north, 1) of its centre.
+        system: the EPSG code of those coordinates, if the file gives one.
+    """
+
+    transform: NDArray[np.float64]
+    system: int | None
+
+
 @dataclass(frozen=True)
 class Raster:
     """A sample's values, and what its file says of them.
 
     Attributes:
-        values: [*spatial, bands] in the file's own type, upright, and larger where brighter.
+        values: [*spatial, bands] in the file's own type, and upright.
         axes: 2 for an image and 3 for a volume. If the file does not say, it is None, and `values`
             has the stored shape.
         missing: true where the file marks a value as no data. It has the shape of `values`.
         spacing: a volume's voxel size in millimetres along each axis, if the file says.
         flattened: whether the file had transparent pixels.
-        affine: maps a medical volume's indices to millimetres towards the right, front and top.
+        affine: maps a scan's indices to millimetres towards the right, front and top. The third
+            index of a single slice is 0.
         turn: how its stored axes were swapped and flipped, if they were.
         palette: a mask's colour for each stored value, as [values, 3].
+        ground: its place on a map.
+        alternative: where the last band may be alpha or data, the sample read in the other way.
     """
 
     values: NDArray[Any]
@@ -55,6 +71,8 @@ class Raster:
     affine: NDArray[np.float64] | None = None
     turn: tuple[float, ...] | None = None
     palette: NDArray[np.uint8] | None = None
+    ground: Ground | None = None
+    alternative: "Raster | None" = None
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -62,6 +80,8 @@ class Raster:
 
     def arranged(self, axes: int | None = None, channels: int | None = None) -> "Raster":
         """Return it as [*spatial, bands], as far as is known of the model's axes and channels."""
+        if channels and self.alternative and fit(self.alternative.values.shape[-1], channels):
+            return self.alternative.arranged(axes, channels)
         shape, guessed = self.values.shape, self.axes is None
         axes = axes or self.axes or axes_of(shape)
         if axes == self.axes:
@@ -88,12 +108,22 @@ class Raster:
             return array if bands_last else np.moveaxis(array, 0, -1)
 
         missing = None if self.missing is None else arrange(self.missing)
-        return Raster(arrange(self.values), axes, missing, None, self.flattened)
+        # The place of a volume's voxels says nothing of an image whose bands are its slices.
+        return replace(
+            self,
+            values=arrange(self.values),
+            axes=axes,
+            missing=missing,
+            spacing=None,
+            affine=None,
+            turn=None,
+            alternative=None,
+        )
 
-    def part(self, window: Window) -> "Raster":
+    def part(self, window: tuple[slice | EllipsisType, ...]) -> "Raster":
         """Return a view of some of its values."""
         missing = None if self.missing is None else self.missing[window]
-        return replace(self, values=self.values[window], missing=missing)
+        return replace(self, values=self.values[window], missing=missing, alternative=None)
 
     def thinned(self) -> "Raster":
         """Return an arranged sample or, if it is large, an even choice of its pixels."""
@@ -111,6 +141,11 @@ class Raster:
             marks.append(~(np.abs(self.values) <= largest))
         marks = [mark for mark in marks if mark.any()]
         return np.logical_or.reduce(marks) if marks else None
+
+
+def fit(bands: int, channels: int) -> bool:
+    """Say whether a sample's bands suit a model. Grey and colour can be made from each other."""
+    return bands == channels or {bands, channels} == {1, 3}
 
 
 def equal_to(values: NDArray[Any], number: float) -> NDArray[np.bool_]:

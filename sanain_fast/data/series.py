@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def any_stack(paths: Sequence[Path], placed: bool) -> bool:
     return False
 
 
-def read(folder: Path) -> Raster:
+def read(folder: Path, rule: dicom.ColourRule = dicom.sample) -> Raster:
     headers = {path: _header(path) for path in slices_among(entries(folder))}
     headers = {path: facts for path, facts in headers.items() if "Rows" in facts}  # no reports
     with formats.reading(folder, _KIND):
@@ -63,6 +64,12 @@ def read(folder: Path) -> Raster:
     found = []
     for path in sorted(numbers, key=numbers.__getitem__):
         with formats.reading(path, dicom.NAME):
-            found += dicom.frames(path, headers[path])
+            found += dicom.frames(path, headers[path], rule)
     with formats.reading(folder, _KIND):
         return dicom.stacked(found)
+
+
+def read_labels(folder: Path) -> Raster:
+    raster = read(folder, dicom.labels)
+    with formats.reading(folder, _KIND):
+        return replace(raster, palette=dicom.palette(_header(slices_among(entries(folder))[0])))

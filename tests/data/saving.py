@@ -43,6 +43,15 @@ def save_dicom(path, values, colour="MONOCHROME2", **attributes):
     return path
 
 
+def dicom_palette(table):
+    """Return the attributes of a palette of 256 colours."""
+    attributes = {}
+    for name, column in zip(("Red", "Green", "Blue"), table.T.astype("<u2") * 257, strict=True):
+        attributes[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
+        attributes[f"{name}PaletteColorLookupTableData"] = column.astype("<u2").tobytes()
+    return attributes
+
+
 def save_series(folder, volume, spacing=(1, 1, 1), **attributes):
     """Write [right, front, top] as axial slices, whose names and numbers are not in their order."""
     numbers = np.random.default_rng(0).permutation(volume.shape[2])

@@ -68,17 +68,14 @@ def test_white_is_zero(path):
     assert_holds(path, (values <= 999) * np.uint8(255))
 
 
-def test_a_band_is_alpha_only_if_the_file_says_so(path):
-    values = noise((6, 8, 4), "u2")
-    values[..., 3] = 65535 * (np.arange(8) > 0)
-    shown = values[..., :3] * (values[..., 3:] > 0)
-    tifffile.imwrite(path, values, photometric="rgb", extrasamples=["unspecified"])
-    assert_holds(path, values)
-    tifffile.imwrite(path, values, photometric="rgb", extrasamples=["unassalpha"])
-    assert_holds(path, shown)
-    values[..., 3] = 40000
-    tifffile.imwrite(path, values, photometric="rgb", extrasamples=["assocalpha"])
-    assert_holds(path, values[..., :3])
+@pytest.mark.parametrize("kind", ["unspecified", "unassalpha", "assocalpha"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])
+def test_a_fourth_band_is_kept_whatever_it_is_called(path, kind, dtype):
+    values = noise((6, 8, 4), dtype)
+    for band in (values[..., 3].copy(), 0, 255 * (np.arange(8) > 3)):
+        values[..., 3] = band
+        tifffile.imwrite(path, values, photometric="rgb", extrasamples=[kind])
+        assert_holds(path, values)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -16,6 +16,8 @@ _HEAD_BYTES = 512
 
 
 class Format(Protocol):
+    """A format whose `read` may change the stored values also has a `read_labels` that does not."""
+
     NAME: str  # completes "cannot read it as"
     SUFFIXES: tuple[str, ...]  # in lower case
 
@@ -85,8 +87,13 @@ def found_in(path: Path) -> Format:
 
 
 def read(source: str | os.PathLike[str], displayed: bool = False) -> Raster:
-    """Return the sample in a file, or in a folder of DICOM slices."""
+    """Return the sample in a file, or in a folder of DICOM slices.
+
+    With `displayed`, it is read as runs of formats 1 and 2 read it.
+    """
     path = Path(source)
+    if displayed:
+        return import_module("sanain_fast.data.displayed").read(path)
     if path.is_dir():
         return import_module("sanain_fast.data.series").read(path)
     found = found_in(path)
@@ -96,4 +103,9 @@ def read(source: str | os.PathLike[str], displayed: bool = False) -> Raster:
 
 def read_labels(source: str | os.PathLike[str]) -> Raster:
     """Return a mask's stored values. A colour table is given beside them, and never applied."""
-    return read(source)
+    path = Path(source)
+    if path.is_dir():
+        return import_module("sanain_fast.data.series").read_labels(path)
+    found = found_in(path)
+    with reading(path, found.NAME):
+        return getattr(found, "read_labels", found.read)(path)

@@ -1,6 +1,7 @@
 """DICOM through pydicom: an image, or a volume of the frames of one file or of several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ SUFFIXES = (".dcm", ".dicom", ".ima")
 _TO_RAS = np.diag([-1.0, -1.0, 1.0])  # DICOM's axes run to the left, the back and the top
 _UNEVEN = 0.1  # of a step between slices
 _SAME_DIRECTION = 1e-3
+_CALIBRATED = ("CT", "PT", "NM")  # modalities whose values are densities, activities or counts
+
+# Is given a file's stored [frames, rows, columns, samples] and its attributes.
+ColourRule = Callable[[NDArray[Any], Any], NDArray[Any]]
 
 
 class Place(NamedTuple):
@@ -77,7 +82,36 @@ def place(facts: Any, frame: int = 0) -> Place | None:
     return Place(np.array(corner, float), directions, np.array(spacing, float))
 
 
-def frames(path: Path, facts: Any) -> list[Frame]:
+def shown(stored: NDArray[Any], dataset: Any) -> NDArray[Any]:
+    """Apply the palette or the polarity."""
+    colour_space = dataset.get("PhotometricInterpretation")
+    if colour_space == "PALETTE COLOR":
+        return science("pydicom.pixels").apply_color_lut(stored[..., 0], dataset)[..., :3]
+    if colour_space == "MONOCHROME1":
+        return pixels.inverted(stored, dataset.get("BitsStored", 0))
+    return stored
+
+
+def sample(stored: NDArray[Any], dataset: Any) -> NDArray[Any]:
+    """Keep measurements. Radiographs come in both polarities, and are brought to one."""
+    measured = dataset.get("Modality") in _CALIBRATED or stored.dtype.kind == "f"
+    return stored if measured else shown(stored, dataset)
+
+
+def labels(stored: NDArray[Any], dataset: Any) -> NDArray[Any]:
+    return stored
+
+
+def palette(facts: Any) -> NDArray[np.uint8] | None:
+    """Return the colour of each stored value, if the file has a palette."""
+    if facts.get("PhotometricInterpretation") != "PALETTE COLOR":
+        return None
+    values = np.arange(2**facts.BitsStored, dtype=np.uint16)
+    colours = science("pydicom.pixels").apply_color_lut(values, facts)[:, :3]
+    return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+
+
+def frames(path: Path, facts: Any, rule: ColourRule) -> list[Frame]:
     library = science("pydicom.pixels")
     count, rows, columns, samples = shape(facts)
     dataset = science("pydicom").dcmread(path)
@@ -87,14 +121,9 @@ def frames(path: Path, facts: Any) -> list[Frame]:
         ends = np.array([padding, facts.get("PixelPaddingRangeLimit", padding)])
         low, high = sorted(ends.astype(stored.dtype))  # a signed one is often tagged unsigned
         missing = (low <= stored) & (stored <= high)
-    colour_space = facts.get("PhotometricInterpretation")
-    if colour_space == "PALETTE COLOR":
-        stored = library.apply_color_lut(stored[..., 0], dataset)[..., :3]
-    elif colour_space == "MONOCHROME1":
-        stored = pixels.inverted(stored, facts.get("BitsStored", 0))
 
     found = []
-    for index, values in enumerate(stored):
+    for index, values in enumerate(rule(stored, dataset)):
         scale = _group(dataset, index, "PixelValueTransformationSequence")
         rescaled = (scale.get("RescaleSlope") or 1) != 1 or scale.get("RescaleIntercept")
         if values.shape[-1] == 1 and (rescaled or scale.get("ModalityLUTSequence")):
@@ -135,8 +164,12 @@ def stacked(slices: Sequence[Frame]) -> Raster:
     return anatomy.oriented(values[order], affine, missing[order])
 
 
-def read(path: Path) -> Raster:
+def read(path: Path, rule: ColourRule = sample) -> Raster:
     facts = header(path)
     check_size(sides := shape(facts), sides[1] * sides[2])
-    found = frames(path, facts)
+    found = frames(path, facts, rule)
     return stacked(found) if len(found) > 1 else Raster(found[0].values, 2, found[0].missing)
+
+
+def read_labels(path: Path) -> Raster:
+    return replace(read(path, labels), palette=palette(header(path)))

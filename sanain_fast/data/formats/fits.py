@@ -1,5 +1,8 @@
 """FITS through astropy, which applies BSCALE and BZERO, and makes BLANK pixels NaN."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +19,65 @@ def holds(head: bytes) -> bool:
     return head.startswith(b"SIMPLE  =")
 
 
-def read(path: Path) -> Raster:
-    """Return the first image, with any further ones of its shape as more bands."""
+@contextmanager
+def opened(path: Path, ignore_blank: bool = False) -> Iterator[Any]:
     fits = science("astropy.io.fits")
-    with path.open("rb") as file, fits.open(file, memmap=False) as units:
-        images: list[Any] = []
-        for unit in units:
-            filled = unit.is_image and unit.shape and all(unit.shape)
-            if filled and (not images or unit.shape == images[0].shape):
-                images.append(unit)
-                check_size([len(images)] * (len(images) > 1) + [*unit.shape])
-        if not images:
-            raise ValueError("it holds no image, only tables or headers")
-        # Radio astronomy keeps axes of length 1 for frequency and polarisation.
-        shape = [side for side in images[0].shape[:-2] if side > 1] + [*images[0].shape[-2:]]
-        if not 2 <= len(shape) <= 4 - (len(images) > 1):
-            raise ValueError(f"its data of shape {shape} is neither an image nor a volume")
-        try:
-            planes = [unit.data.reshape(shape) for unit in images]
-        except (TypeError, ValueError, EOFError) as error:
-            raise ValueError(f"its data is cut short or damaged: {error}") from error
-    if len(planes) > 1 or len(shape) == 2:
+    with path.open("rb") as file, fits.open(file, memmap=False, ignore_blank=ignore_blank) as units:
+        yield units
+
+
+def images(units: Any) -> list[Any]:
+    """Return the units that hold pixels. Only their headers are read."""
+    found = []
+    for unit in units:
+        if unit.is_image and unit.shape and all(unit.shape):
+            if not found:  # before the search for the next header reads through its data
+                check_size(unit.shape)
+            found.append(unit)
+    if not found:
+        raise ValueError("it holds no image, only tables or headers")
+    return found
+
+
+def stacked(bands: list[Any]) -> Raster:
+    """Decode units of one shape as the bands of one sample."""
+    stored, several = bands[0].shape, len(bands) > 1
+    check_size([len(bands), *stored] if several else stored)
+    # Radio astronomy keeps axes of length 1 for frequency and polarisation.
+    shape = [side for side in stored[:-2] if side > 1] + [*stored[-2:]]
+    if not 2 <= len(shape) <= (3 if several else 4):
+        raise ValueError(f"its data of shape {shape} is neither an image nor a volume")
+    try:
+        planes = [unit.data.reshape(shape) for unit in bands]
+    except (TypeError, ValueError, EOFError) as error:
+        raise ValueError(f"its data is cut short or damaged: {error}") from error
+    if several or len(shape) == 2:
         return Raster(np.stack(planes, -1), len(shape))
     return Raster(planes[0])
+
+
+def _bands(units: Any) -> list[Any]:
+    first, *others = images(units)
+    return [first, *(unit for unit in others if unit.shape == first.shape)]
+
+
+def read(path: Path) -> Raster:
+    with opened(path) as units:
+        return stacked(_bands(units))
+
+
+def read_labels(path: Path) -> Raster:
+    """Keep whole numbers whole: BLANK pixels are marked as missing, and not made NaN."""
+    with opened(path, ignore_blank=True) as units:
+        bands = _bands(units)
+        blanks = np.array([_blank(unit.header) for unit in bands])  # decoding rewrites the header
+        raster = stacked(bands)
+    missing = raster.values == blanks
+    return replace(raster, missing=missing if missing.any() else None)
+
+
+def _blank(header: Any) -> float:
+    """Return the scaled value that marks no data, or NaN, which equals nothing."""
+    if header["BITPIX"] < 0 or not isinstance(header.get("BLANK"), int):
+        return np.nan
+    return header["BLANK"] * header.get("BSCALE", 1) + header.get("BZERO", 0)

@@ -1,6 +1,7 @@
 """NIfTI-1 and NIfTI-2 through nibabel, with their scaling, orientation and voxel size."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
-from sanain_fast.data import anatomy, pixels
+from sanain_fast.data import anatomy, transparency
 from sanain_fast.data.libraries import logged, science
 from sanain_fast.data.raster import Raster, check_size
 
@@ -44,7 +45,8 @@ def _values(stored: Any) -> NDArray[Any]:
     return values
 
 
-def read(path: Path) -> Raster:
+def volume(path: Path, alpha: Callable[[Raster], Raster]) -> Raster:
+    """Return three axes, however thin. `alpha` is applied to voxels of the type RGBA."""
     image = _opened(path)
     if not isinstance(image, science("nibabel").Nifti1Image):
         raise ValueError(f"it holds a {type(image).__name__}, which is no grid of voxels")
@@ -55,13 +57,21 @@ def read(path: Path) -> Raster:
     colours = values.dtype.names or ()
     if colours:
         values = structured_to_unstructured(values)
-    if len(colours) == 4:
-        values = pixels.flattened(values[..., :3], values[..., 3])
-    values = values.reshape(*(*image.shape, 1, 1)[:3], -1)
+    raster = anatomy.oriented(values.reshape(*(*image.shape, 1, 1)[:3], -1), _affine(image))
+    return alpha(raster) if len(colours) == 4 else raster
 
-    raster = anatomy.oriented(values, _affine(image))
+
+def squeezed(raster: Raster) -> Raster:
     sides = raster.values.shape[:3]
     return Raster(raster.values.squeeze(sides.index(1)), 2) if 1 in sides else raster
+
+
+def read(path: Path) -> Raster:
+    return squeezed(volume(path, transparency.of_measurements))
+
+
+def read_labels(path: Path) -> Raster:
+    return squeezed(volume(path, transparency.of_labels))
 
 
 def write(path: Path, values: NDArray[Any], like: Path) -> None:

@@ -1,8 +1,9 @@
 """PNG, JPEG, BMP, GIF, WebP, PGM and PPM, through Pillow."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from sanain_fast.data import pixels
+from sanain_fast.data import ground, pixels, transparency
 from sanain_fast.data.libraries import science
-from sanain_fast.data.raster import Raster, check_size, most_pixels
+from sanain_fast.data.raster import Ground, Raster, check_size, most_pixels
 
 NAME = "a picture"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
 _SIGNATURE = re.compile(rb"\x89PNG|\xff\xd8\xff|BM....\0\0\0\0|GIF8|RIFF....WEBP|P[1-6]\s", re.S)
 _PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
 _STRIP = 2**22  # pixels. Converting a whole image at once would hold three more copies of it.
+
+AlphaRule = Callable[[Raster], Raster]  # is given a sample whose last band is called alpha
 
 
 def holds(head: bytes) -> bool:
@@ -36,12 +39,42 @@ def opened(path: Path, formats: tuple[str, ...]) -> Iterator[Image.Image]:
         raise ValueError(f"it is over the limit of {most_pixels.get():,} pixels") from None
 
 
-def read(path: Path) -> Raster:
+def read(path: Path, alpha: AlphaRule = transparency.of_picture) -> Raster:
+    return _with_alpha(_decoded(path, indices=False), alpha)
+
+
+def read_labels(path: Path) -> Raster:
+    return _with_alpha(_decoded(path, indices=True), transparency.of_labels)
+
+
+def from_pillow(image: Image.Image, alpha: AlphaRule = transparency.of_picture) -> Raster:
+    return _with_alpha(_raster(image, _values(image)), alpha)
+
+
+def _with_alpha(raster: Raster, alpha: AlphaRule) -> Raster:
+    return raster if raster.values.shape[-1] in (1, 3) else alpha(raster)
+
+
+def _decoded(path: Path, indices: bool) -> Raster:
     with suppress(UnidentifiedImageError), opened(path, _PILLOW_FORMATS) as image:
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError("it holds several frames; save a stack as a TIFF")
-        return _raster(image, _deep_colour(image, path))
+        values = _deep_colour(image, path)
+        if values is None and indices:
+            return stored(image, ground.beside(path))
+        return _raster(image, _values(image) if values is None else values, ground.beside(path))
     raise ValueError("its header is damaged, or it is of another kind")
+
+
+def stored(image: Image.Image, place: Ground | None = None) -> Raster:
+    """Return the values with the palette beside them. A transparent value stays as it is."""
+    if image.mode in ("P", "PA"):
+        colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
+        return replace(_raster(image, np.asarray(image), place), palette=colours)
+    values = _values(image)
+    if "transparency" in image.info and values.ndim == 3 and image.mode in ("1", "L", "RGB"):
+        values = values[..., :-1]
+    return _raster(image, values, place)
 
 
 def _deep_colour(image: Any, path: Path) -> NDArray[Any] | None:
@@ -64,7 +97,8 @@ def _values(image: Image.Image) -> NDArray[Any]:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image, np.uint16 if image.format == "PPM" and image.mode == "I" else None)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    mode += "A" * image.has_transparency_data
+    if image.has_transparency_data:
+        mode += "A"
     width, height = image.size
     values, rows = np.empty((height, width, len(mode)), np.uint8), max(_STRIP // width, 1)
     for top in range(0, height, rows):
@@ -73,16 +107,16 @@ def _values(image: Image.Image) -> NDArray[Any]:
     return values
 
 
-def _raster(image: Image.Image, values: NDArray[Any] | None) -> Raster:
-    values = np.atleast_3d(_values(image) if values is None else values)
+def orientation(image: Image.Image) -> object:
     with suppress(Exception):  # damaged EXIF leaves the pixels good
-        values = pixels.upright(values, image.getexif().get(ExifTags.Base.Orientation))
-    if values.shape[-1] in (1, 3):
-        return Raster(values, 2)
-    colour, alpha = values[..., :-1], values[..., -1]
-    if alpha.min() == np.iinfo(alpha.dtype).max:
-        return Raster(colour, 2)
-    return Raster(pixels.flattened(colour, alpha), 2, flattened=True)
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def _raster(image: Image.Image, values: NDArray[Any], place: Ground | None = None) -> Raster:
+    turn = orientation(image)
+    place = ground.upright(place, turn, values.shape[:2])
+    return Raster(pixels.upright(np.atleast_3d(values), turn), 2, ground=place)
 
 
 def palette(path: Path) -> NDArray[np.uint8] | None:
@@ -94,7 +128,3 @@ def palette(path: Path) -> NDArray[np.uint8] | None:
         if image.mode == "P":
             return np.array(image.getpalette(), np.uint8).reshape(-1, 3)
     return None
-
-
-def from_pillow(image: Image.Image) -> Raster:
-    return _raster(image, None)

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,27 +12,39 @@ from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import (
     BITSPERSAMPLE,
     EXTRASAMPLES,
+    IMAGEDESCRIPTION,
+    IMAGELENGTH,
+    IMAGEWIDTH,
     PHOTOMETRIC_INTERPRETATION,
     SAMPLEFORMAT,
 )
 
-from sanain_fast.data import pixels
+from sanain_fast.data import ground, pixels, tiff_colours
 from sanain_fast.data.formats import picture
 from sanain_fast.data.libraries import logged, science
-from sanain_fast.data.raster import Raster, check_size, equal_to
+from sanain_fast.data.raster import Ground, Raster, check_size, equal_to
+from sanain_fast.data.tiff_colours import (
+    ALPHA,
+    BLACK_IS_ZERO,
+    CMYK,
+    LAB,
+    PALETTE,
+    RGB,
+    WHITE_IS_ZERO,
+    YCBCR,
+    Colours,
+)
 
 NAME = "TIFF"
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 _LIBRARIES = ("tifffile", "imagecodecs")
-_ORIENTATION, _GDAL_NODATA = 274, 42113
-# Values of the tags.
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
-_MULTIPLIED_ALPHA, _ALPHA = 1, 2
-_FAX, _JPEG = (2, 3, 4), (6, 7)
+ORIENTATION, GDAL_NODATA = 274, 42113
+_FAX, _JPEG = (2, 3, 4), (6, 7)  # values of the tag Compression
+_MICROSCOPY = re.compile(r"\AImageJ=|<(\w+:)?OME\b")  # in the description
 # tifffile logs these, and goes on with fewer pages or with zeros.
 _LOSS = re.compile(
     r"invalid (page offset|offset to|circular)|corrupted tag list|zeroed|is missing|not stitched"
@@ -39,6 +53,9 @@ _LOSS = re.compile(
 _MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1e3, "inch": 25.4} | dict.fromkeys(
     ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3
 )
+
+ColourRule = Callable[[Raster, Colours], Raster]  # is given the stored values
+PillowRule = Callable[[Image.Image], Raster]
 
 
 def holds(head: bytes) -> bool:
@@ -49,38 +66,65 @@ def has_libraries() -> bool:
     return all(map(find_spec, _LIBRARIES))
 
 
-def read(path: Path) -> Raster:
+def read(
+    path: Path, rule: ColourRule = tiff_colours.sample, pillow: PillowRule | None = None
+) -> Raster:
+    """`pillow` takes the place of `rule` for a page that Pillow decodes."""
+    pillow = pillow or (lambda image: _from_pillow(image, path, rule))
     if not has_libraries():
-        return _ordinary(path)
+        return _ordinary(path, pillow)
     # An OME file can name other files as its parts. Only this one is opened.
     with logged("tifffile") as lines, science("tifffile").TiffFile(path, _multifile=False) as tiff:
         series = [each for each in tiff.series if not _accessory(each, tiff.series)]
         _check_whole(lines)
         page = _checked_page(series, tiff.filehandle.size)
         if kind := _left_to_pillow(page):
-            return _through_pillow(path, kind, page, series)
+            return _through_pillow(path, kind, page, series, pillow)
         values, axes = np.stack([each.asarray() for each in series]), "I" + series[0].axes
         _check_whole(lines)
-        return _raster(values, axes, page, _spacing(tiff, page))
+        place = ground.of_tags(page.tags.valueof) or ground.beside(path)
+        return rule(_raster(values, axes, page, _spacing(tiff, page), place), _colours(tiff, page))
+
+
+def read_labels(path: Path) -> Raster:
+    return read(path, tiff_colours.labels)
+
+
+def _from_pillow(image: Any, path: Path, rule: ColourRule) -> Raster:
+    """Undo what Pillow does for display, and apply the rule to the stored values."""
+    tags = dict(image.tag_v2)
+    photometric, bits = tags.get(PHOTOMETRIC_INTERPRETATION, 0), max(tags.get(BITSPERSAMPLE, (1,)))
+    place = ground.of_tags(tags.get) or ground.beside(path)
+    place = ground.upright(place, tags.get(ORIENTATION), (tags[IMAGELENGTH], tags[IMAGEWIDTH]))
+    raster = picture.stored(image)
+    values, samples = raster.values, raster.values.shape[-1]
+    if photometric == WHITE_IS_ZERO:
+        values = 255 - values
+    if bits < 8 and raster.palette is None:
+        values = values // (255 // (2**bits - 1))
+    extras = (ALPHA,) if samples in (2, 4) else ()
+    measured = bool(_MICROSCOPY.search(str(tags.get(IMAGEDESCRIPTION))))
+    colours = Colours(photometric, bits, samples, extras, raster.palette, measured)
+    return rule(replace(raster, values=values, palette=None, ground=place), colours)
 
 
 def _pillow_is_exact(image: Any) -> bool:
     tags = image.tag_v2
     bits, unsigned = max(tags.get(BITSPERSAMPLE, (1,))), set(tags.get(SAMPLEFORMAT, (1,))) == {1}
     extras = tags.get(EXTRASAMPLES, (0,) * (image.mode == "RGBA"))
-    if image.is_animated or _GDAL_NODATA in tags or 0 in extras:  # 0 is a band that is not alpha
+    if image.is_animated or GDAL_NODATA in tags or 0 in extras:  # 0 is a band that is not alpha
         return False
     if bits <= 8:
         return unsigned
-    grey = len(image.getbands()) == 1 and tags.get(PHOTOMETRIC_INTERPRETATION) == _BLACK_IS_ZERO
+    grey = len(image.getbands()) == 1 and tags.get(PHOTOMETRIC_INTERPRETATION) == BLACK_IS_ZERO
     return grey and (bits <= 16 or not unsigned)
 
 
-def _ordinary(path: Path) -> Raster:
+def _ordinary(path: Path, pillow: PillowRule) -> Raster:
     """Without the extra, read the single pages that Pillow gets exactly right."""
     with suppress(UnidentifiedImageError), picture.opened(path, ("TIFF",)) as image:
         if _pillow_is_exact(image):
-            return picture.from_pillow(image)
+            return pillow(image)
     raise ValueError('it is damaged, or needs the extra: pip install "sanain-fast[science]"')
 
 
@@ -121,22 +165,28 @@ def _checked_page(series: list[Any], file_size: int) -> Any:
 def _left_to_pillow(page: Any) -> str | None:
     """Name what tifffile does not make into grey or RGB, if the page has it."""
     as_rgb = page.compression in _JPEG and page.planarconfig == 1
-    if page.photometric in (_CMYK, _LAB) or (page.photometric == _YCBCR and not as_rgb):
+    if page.photometric in (CMYK, LAB) or (page.photometric == YCBCR and not as_rgb):
         return f"{page.photometric.name} colour"
     return "fax compression" if page.compression in _FAX else None
 
 
-def _through_pillow(path: Path, kind: str, page: Any, series: list[Any]) -> Raster:
+def _through_pillow(
+    path: Path, kind: str, page: Any, series: list[Any], pillow: PillowRule
+) -> Raster:
     if page.bitspersample > 8 or len(series) > 1 or series[0].shape != page.shape:
         raise ValueError(f"{kind} is read only from a single page of up to 8 bits")
     with picture.opened(path, ("TIFF",)) as image:
-        return picture.from_pillow(image)
+        return pillow(image)
 
 
 def _raster(
-    values: NDArray[Any], axes: str, page: Any, spacing: tuple[float, ...] | None
+    values: NDArray[Any],
+    axes: str,
+    page: Any,
+    spacing: tuple[float, ...] | None,
+    place: Ground | None,
 ) -> Raster:
-    """Interpret the stored values, whose `axes` are tifffile's letters."""
+    """Arrange the stored values, whose `axes` are tifffile's letters."""
     long = [(axis, side) for axis, side in zip(axes, values.shape, strict=True) if side > 1]
     stacking = [(axis, side) for axis, side in long if axis not in "YXCS"]
     # An array that tifffile saved unlabelled may have had its bands taken for a page's width.
@@ -155,11 +205,10 @@ def _raster(
     # [depth, height, width, channels, samples]
     values = values.reshape(depth, page.imagelength, page.imagewidth, -1, page.samplesperpixel)
     missing = equal_to(values, _no_data(page))
-    values, flattened = _colours(values, page)
-    missing = np.broadcast_to(missing[..., : values.shape[-1]], values.shape)
+    orientation = page.tags.valueof(ORIENTATION)
 
     def shaped(array: NDArray[Any]) -> NDArray[Any]:
-        array = pixels.upright(array.reshape(*array.shape[:3], -1), page.tags.valueof(_ORIENTATION))
+        array = pixels.upright(array.reshape(*array.shape[:3], -1), orientation)
         if bare:
             return array.reshape(*(side for _, side in stacking), *array.shape[1:3])
         return array if stacking else array[0]
@@ -167,43 +216,27 @@ def _raster(
     gaps = shaped(missing) if missing.any() else None
     if bare:
         return Raster(shaped(values), None, gaps)
+    place = ground.upright(place, orientation, values.shape[1:3])
     spacing = spacing if stacking and stacking[0][0] == "Z" else None
-    return Raster(shaped(values), 3 if stacking else 2, gaps, spacing, flattened)
+    return Raster(shaped(values), 3 if stacking else 2, gaps, spacing, ground=place)
 
 
 def _no_data(page: Any) -> float:
     try:
-        return float(page.tags.valueof(_GDAL_NODATA, "nan").replace(",", "."))
+        return float(page.tags.valueof(GDAL_NODATA, "nan").replace(",", "."))
     except ValueError:
         return math.nan  # which equals nothing
 
 
-def _colours(values: NDArray[Any], page: Any) -> tuple[NDArray[Any], bool]:
-    """Return the bands that the samples of each pixel stand for, and whether any were clear."""
-    extras, bits = page.extrasamples, page.bitspersample
-    own = values.shape[-1] - len(extras)
-    if page.photometric == _PALETTE:
-        table = page.colormap.T
-        # Tables are made from 8-bit colours, times 256 or 257, or left as they are.
-        table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
-        if values.shape[-1] > 1 and values.dtype != np.uint8:
-            raise ValueError("a palette with further bands is read at 8 bits only")
-        colour = table[values[..., 0].astype(np.intp)]
-        values = np.concatenate([colour, values[..., 1:].astype(np.uint8)], -1)
-        own = 3
-    elif page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR):
+def _colours(tiff: Any, page: Any) -> Colours:
+    if page.photometric not in (WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE, YCBCR):
         raise ValueError(f"its colour space ({page.photometric!r}) is not read")
-    elif isinstance(bits, int) and bits < 8:
-        values, bits = (values * (255 / (2**bits - 1))).round().astype(np.uint8), 8
-    if page.photometric == _WHITE_IS_ZERO:
-        values[..., :own] = pixels.inverted(values[..., :own], bits)
-
-    alphas = [index for index, kind in enumerate(extras) if kind in (_MULTIPLIED_ALPHA, _ALPHA)]
-    if not alphas:
-        return values, False
-    alpha, colour = values[..., own + alphas[0]], np.delete(values, own + alphas[0], -1)
-    shown = pixels.flattened(colour, alpha, extras[alphas[0]] == _MULTIPLIED_ALPHA)
-    return shown, bool(np.ptp(alpha)) or not np.array_equal(shown, colour)
+    # Samples of unequal depth are decoded to 8 bits each.
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    table = tiff_colours.table(page.colormap) if page.photometric == PALETTE else None
+    measured = tiff.is_imagej or tiff.is_ome or tiff.is_lsm or tiff.is_stk
+    extras = tuple(page.extrasamples)
+    return Colours(page.photometric, bits, page.samplesperpixel, extras, table, measured)
 
 
 def _spacing(tiff: Any, page: Any) -> tuple[float, ...] | None:
