@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "machine_code.h"
@@ -21,9 +22,16 @@ struct HarmonicForm {
   std::vector<Entry> entries;      // by product and row, with at least one for each in a block
   std::vector<double> synthesise;  // [target_size, product]
   std::shared_ptr<CodeCache> code = std::make_shared<CodeCache>();
+  int filters = filters_in(entries);  // how many weights of a pair of fields it reads
 
   int components() const { return int(analyse.size()) / source_size; }
   int products() const { return int(synthesise.size()) / target_size; }
+
+  static int filters_in(const std::vector<Entry>& entries) {
+    int count = 0;
+    for (const Entry& entry : entries) count = std::max(count, std::get<0>(entry) + 1);
+    return count;
+  }
 };
 
 // A layer's matrices, kept for later passes. They never change, so passes may share them.

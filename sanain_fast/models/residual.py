@@ -30,7 +30,7 @@ class WideBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.shortcut is None:
-            return planner.run([self.entry, *self.branch], x) + x
+            return planner.run([self.entry, self.branch], x) + x
         entered = self.entry(x)
         return self.branch(entered) + self.shortcut(entered)
 
@@ -38,7 +38,7 @@ class WideBlock(nn.Module):
         entered = planner.record(self.entry, chain, x)
         if self.shortcut is not None:
             x = planner.record(self.shortcut, chain, entered)
-        return chain.sum(planner.record_inside(self.branch, chain, entered), x, self.entry._field)
+        return chain.sum(planner.record_inside(self.branch, chain, entered), x)
 
 
 class Bottleneck(nn.Module):

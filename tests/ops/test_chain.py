@@ -3,6 +3,7 @@
 import copy
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sanain_fast as sf
+from sanain_fast.models.residual import Bottleneck, WideBlock
+from sanain_fast.models.unet import Level
 from sanain_fast.nn import (
     Downsample,
     FieldActivation,
@@ -19,6 +22,7 @@ from sanain_fast.nn import (
     SteerableConv,
 )
 from sanain_fast.ops.extension import native
+from sanain_fast.ops.native.chain import Chain
 from tests.harness import TOLERANCE, poisoned, relative_error
 
 C8 = FieldType("C8", 3)
@@ -108,6 +112,105 @@ def test_random_networks_match_the_reference(variant, threads, chains, seed):
     dtype = rng.choice([torch.float32] * 3 + [torch.float64, torch.bfloat16])
     assert_matches_reference(net.double() if dtype == torch.float64 else net, x.to(dtype))
     assert len(chains) == 1
+
+
+def random_branches(rng):
+    """Blocks with sums, between fields of any kind and number."""
+    group = rng.choice(["C8", "C8", "D2", "C3", "SO2"])
+
+    def fields():
+        if rng.random() < 0.4:
+            return FieldType(group, rng.choice([1, 3, 8, 12, 17]), "trivial")
+        return FieldType(group, rng.randint(1, 4), max_frequency=2 if group == "SO2" else None)
+
+    def block(source, target, depth):
+        kind = rng.choice([WideBlock, WideBlock, Bottleneck, Level][: 4 if depth else 3])
+        if kind is not Level:
+            return kind(source, target, halve=depth > 0 and rng.random() < 0.3)
+        skip = [] if source == target else [conv(source, target)]
+        return Level([Downsample(source), block(source, target, depth - 1)], skip, target)
+
+    types = [fields()]
+    while len(types) < 4:
+        types.append(rng.choice([types[-1], fields(), fields()]))
+    layers = []
+    for source, target in pairwise(types):
+        after = [FieldBatchNorm(target), FieldActivation(target, "elu"), Downsample(target)]
+        layers += [block(source, target, 1), *rng.sample(after, rng.randint(0, 2))]
+    size = rng.choices([1, 5, 8, 12, 19], k=2)
+    return trained(Sequential(*layers)), torch.randn(
+        rng.choice([1, 3, 9]), types[0].channels, *size
+    )
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_random_branches_match_the_layers_one_by_one(threads, chains, seed):
+    rng = random.Random(seed)
+    threads(rng.choice([1, 2, 3]))
+    net, x = random_branches(rng)
+    net, x = net.double(), x.double()
+    expected = net(x)
+    assert not chains
+    for backend in ("auto", "native"):  # the first leaves some 1×1 layers out of the chain
+        chains.clear()
+        with torch.no_grad(), poisoned(), sf.use_backend(backend):
+            assert relative_error(net(x), expected) < TOLERANCE[torch.float64][0]
+    assert len(chains) == 1
+
+
+@pytest.mark.parametrize(
+    "target", [FieldType("C8", count, "trivial") for count in (3, 12, 16)] + [FieldType("C8", 2)]
+)
+def test_a_sum_joins_its_convolution_whatever_the_fields(chains, target):
+    net = trained(Sequential(WideBlock(C8, target, halve=False)))
+    assert_matches_reference(net, torch.randn(2, C8.channels, 6, 7))
+    assert calls(chains) == [4]  # the first norm, and three convolutions
+
+
+def with_argument(op, index, value):
+    """Return the edit of a chain's steps that changes one argument of the first `op`."""
+
+    def edit(steps):
+        at = next(at for at, step in enumerate(steps) if step.op == op)
+        arguments = list(steps[at].arguments)
+        arguments[index] = value
+        steps[at] = steps[at]._replace(arguments=tuple(arguments))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (with_argument("steerable_conv", 0, 7), "an earlier map"),
+        (with_argument("steerable_conv", 2, 2), "groups must divide"),
+        (with_argument("steerable_conv", 6, [1, 9, 9]), "size must follow"),
+        (with_argument("steerable_conv", 8, torch.zeros(3, 3, 1)), "a weight must be"),
+        (with_argument("steerable_conv", 8, torch.zeros(3, 4, 99)), "channels that its weight"),
+        (with_argument("steerable_conv", 9, torch.zeros(3)), "one number a channel"),
+        (with_argument("field_norm_act", 1, 0), "a residual must have"),
+        (with_argument("field_norm_act", 2, 7), "whole fields"),
+        (with_argument("field_norm_act", 5, 3), "known ones"),
+        (with_argument("field_norm_act", 7, torch.zeros(8, 8)), "must fit the field"),
+        (with_argument("field_norm_act", 9, torch.zeros(2)), "one number a field"),
+        (with_argument("field_norm_act", 12, None), "come together"),
+        (with_argument("upsample", 1, 1), "a skip must have"),
+        (list.pop, "the result must have"),
+    ],
+)
+def test_the_native_chain_refuses_steps_that_do_not_fit(edit, message):
+    level = trained(Level([SteerableConv(C8, C8, 3, 2, 1), FieldBatchNorm(C8)], [], C8))
+    chain = Chain(torch.randn(2, C8.channels, 6, 6))
+    assert chain.extend(level._record)
+    edit(chain._steps)
+    with pytest.raises(ValueError, match=message):
+        chain.run()
+
+
+def test_the_native_chain_refuses_too_little_memory(monkeypatch):
+    monkeypatch.setattr("sanain_fast.ops.native.chain._memory", lambda *_: torch.empty(8))
+    with torch.no_grad(), pytest.raises(ValueError, match="as large as the plan says"):
+        Sequential(conv(), conv())(torch.randn(2, C8.channels, 6, 6))
 
 
 @pytest.mark.parametrize("pool", ["avg", "max"])
@@ -225,6 +328,13 @@ def test_a_hook_inside_a_block_sees_its_layer(chains):
     net.body[1].branch[1].register_forward_hook(lambda _, inputs, y: seen.append(y))
     assert_matches_reference(net, torch.randn(2, 3, 8, 8))
     assert len(chains) > 2 and relative_error(seen[1], seen[0]) < 1e-5
+
+
+def test_a_hook_on_a_branch_sees_it():
+    block, seen = WideBlock(C8, C8, halve=False), []
+    block.branch.register_forward_hook(lambda _, inputs, y: seen.append(y))
+    y = block(x := torch.randn(2, C8.channels, 6, 6))
+    assert y.equal(seen[0] + x)
 
 
 def test_autograd_and_tracers_see_the_ops(chains):

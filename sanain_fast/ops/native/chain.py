@@ -42,6 +42,11 @@ class Map(NamedTuple):
     number: int
     channels: int
     size: tuple[int, ...]
+    field_size: int = 1  # in channels, as the layer that makes the map groups them
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, *self.size
 
 
 def takes(x: object) -> bool:
@@ -147,7 +152,7 @@ class Chain:
                 raise Unfit
             self._dtype = self._conv_dtype
         weights, options = weight.shape, (basis, tuple(stride), tuple(padding), groups)
-        found = _conv((x.channels, *x.size), self._dtype, weights, self._forced, *options)
+        found = _conv(x.shape, self._dtype, weights, self._forced, *options)
         if found.tables is None:
             raise Unfit
         offset = None
@@ -157,7 +162,7 @@ class Chain:
         arrays = self._array(weight, weights), offset, conv_passes.kept(weight, found.tables)
         arguments = x.number, *found.arguments, *arrays
         step = _Step("steerable_conv", arguments, weight, found.tables)
-        return self._add(step, found.channels, found.size)
+        return self._add(step, found.channels, found.size, basis.target.size)
 
     def field_norm_act(
         self,
@@ -171,7 +176,7 @@ class Chain:
         pool: str,
     ) -> Map:
         """`state` is the op's weight, bias, mean and variance. The layer has checked the rest."""
-        if not eps >= 0 or (residual is not None and residual[1:] != x[1:]):
+        if not eps >= 0 or (residual is not None and residual.shape != x.shape):
             raise Unfit
         kind = representation(field)
         sampling: Sequence[Any] = None, None
@@ -186,10 +191,15 @@ class Chain:
             *[None if tensor is None else self._array(tensor, fields) for tensor in state],
         )
         size = x.size if pool == "none" else pooled_size(x.size)
-        return self._add(_Step("field_norm_act", arguments), x.channels, size)
+        return self._add(_Step("field_norm_act", arguments), x.channels, size, kind.size)
 
-    def sum(self, x: Map, other: Map, field: str) -> Map:
-        return self.field_norm_act(x, [None] * 4, other, field, 0, "none", 0, "none")
+    def sum(self, x: Map, other: Map) -> Map:
+        """Add two maps. The sum takes the fields of x, so that it can join the layer before it."""
+        if x.shape != other.shape:
+            raise Unfit
+        nothing_else = True, 0.0, _ACTIVATIONS.index("none"), POOLS.index("none"), *[None] * 6
+        arguments = x.number, other.number, x.field_size, *nothing_else
+        return self._add(_Step("field_norm_act", arguments), x.channels, x.size, x.field_size)
 
     def upsample(self, x: Map, skip: Map) -> Map:
         """In the mode "centred", to the size of `skip`."""
@@ -197,7 +207,7 @@ class Chain:
             raise Unfit
         grids = Upsample(self._x.new_empty(0, 0, *x.size), None, skip.size, "centred").grids
         arguments = x.number, skip.number, in_3d(skip.size, 1), grids
-        return self._add(_Step("upsample", arguments), *skip[1:])
+        return self._add(_Step("upsample", arguments), x.channels, skip.size, x.field_size)
 
     def run(self) -> Tensor:
         if not self._steps:
@@ -210,7 +220,7 @@ class Chain:
             backends.count(step.op, "native", f"{route} (native)")
         room = native.plan(torch.get_num_threads())
         memory = _memory(x, room)
-        y = extension.empty_map(x, len(x), self._last.channels, *self._last.size)
+        y = extension.empty_map(x, len(x), *self._last.shape)
         convolutions = [(s.weight, s) for s in self._steps if s.weight is not None]
         matrices = native.run(to_dlpack(y), to_dlpack(memory))
         for (weight, step), packed in zip(convolutions, matrices, strict=True):
@@ -218,9 +228,9 @@ class Chain:
                 conv_passes.keep(weight, step.tables, packed)
         return y
 
-    def _add(self, step: _Step, channels: int, size: tuple[int, ...]) -> Map:
+    def _add(self, step: _Step, channels: int, size: tuple[int, ...], field_size: int) -> Map:
         self._steps.append(step)
-        return Map(len(self._steps), channels, size)
+        return Map(len(self._steps), channels, size, field_size)
 
     def _array(self, tensor: Tensor, shape: tuple[int, ...]) -> Any:
         plain = is_plain(tensor) and tensor.is_cpu and tensor.dtype is self._wide
