@@ -1,6 +1,7 @@
 """Our models with the rest of PyTorch."""
 
 import copy
+import gc
 import io
 import pickle
 
@@ -12,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import sanain_fast as sf
 from sanain_fast import nn as snn
 from sanain_fast.nn.backbone import Backbone
+from sanain_fast.ops.native import conv_passes
 from tests.harness import relative_error, running_on
 
 
@@ -148,6 +150,31 @@ def test_no_filter_goes_stale(model):
     assert not torch.allclose(model(x), stepped)
     model.load_state_dict(start)
     assert torch.equal(model(x), before)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_parameters_can_be_swapped_after_a_pass(mode):
+    fields = snn.FieldType("C8", 28)  # wide enough that a layer by itself keeps its matrices too
+    net, other = (snn.Sequential(snn.SteerableConv(fields, fields, 3)) for _ in range(2))
+    x = torch.randn(1, fields.channels, 4, 4)
+    with mode():
+        before, _, expected = (each(x).detach() for each in (net, net, other))
+    assert conv_passes._kept_for(net[0].weight).matrices is not None
+    torch.utils.swap_tensors(net[0].weight, other[0].weight)
+    with mode():
+        assert net(x).equal(expected) and other(x).equal(before)
+
+
+def test_kept_matrices_go_with_their_weight():
+    fields = snn.FieldType("C8", 2)
+    net = snn.Sequential(snn.SteerableConv(fields, fields, 3))
+    gc.collect()
+    count = len(conv_passes._KEPT)
+    with torch.no_grad():
+        net(torch.randn(1, fields.channels, 4, 4))
+    assert len(conv_passes._KEPT) == count + 1
+    del net
+    assert len(conv_passes._KEPT) == count
 
 
 def test_weight_averaging_refreshes_the_norms(model):

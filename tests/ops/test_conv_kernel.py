@@ -148,7 +148,7 @@ def test_matrices_are_kept_until_the_weights_change():
 
     def run():
         with running_on("native"):
-            return OP(x, weight, *rest), conv_passes._KEPT[weight][2]
+            return OP(x, weight, *rest), conv_passes._kept_for(weight).matrices
 
     (first, none), (second, kept), (third, same) = run(), run(), run()
     assert none is None and kept is not None and same is kept

@@ -22,7 +22,9 @@ AS_IT_IS: Prologue = (None, None, None, None, 0.0, 0)
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _WORTH_KEEPING = 2**15  # weights
-_KEPT = WeakIdKeyDictionary()  # for a weight: its last version, then its tables and matrices
+# A `_Kept` for each weight, by its storage and then its offset there. The weight itself cannot be
+# the key, since `torch.utils.swap_tensors` refuses a tensor that has a weak reference.
+_KEPT = WeakIdKeyDictionary()
 
 
 class Tables(NamedTuple):
@@ -124,13 +126,24 @@ class Geometry(NamedTuple):
         return cls((), padding, spec.stride, spec.basis.dilation)
 
 
+class _Kept(NamedTuple):
+    version: int | None = None  # of the weight, when it was last seen
+    tables: Tables | None = None
+    matrices: Any = None
+
+
+def _kept_for(weight: Tensor) -> _Kept:
+    by_offset = _KEPT.get(weight.untyped_storage(), {})
+    return by_offset.get(weight.storage_offset()) or _Kept()
+
+
 def _version(weight: Tensor) -> int:
     return 0 if weight.is_inference() else weight._version
 
 
 def _is_unchanged(weight: Tensor) -> bool:
     """Tell whether keeping a weight's matrices is likely to pay. In training it never does."""
-    unchanged = _KEPT.get(weight, [None])[0] == _version(weight)
+    unchanged = _kept_for(weight).version == _version(weight)
     if not unchanged:
         keep(weight, None, None)
     return unchanged
@@ -138,12 +151,13 @@ def _is_unchanged(weight: Tensor) -> bool:
 
 def kept(weight: Tensor, tables: Tables) -> Any:
     """Return a weight's matrices, or None. The kernel checks them against its values."""
-    _, their_tables, matrices = _KEPT.get(weight, (None, None, None))
-    return matrices if their_tables is tables else None
+    found = _kept_for(weight)
+    return found.matrices if found.tables is tables else None
 
 
 def keep(weight: Tensor, tables: Tables | None, matrices: Any) -> None:
-    _KEPT[weight] = _version(weight), tables, matrices
+    by_offset = _KEPT.setdefault(weight.untyped_storage(), {})
+    by_offset[weight.storage_offset()] = _Kept(_version(weight), tables, matrices)
 
 
 def pays_to_round(fields_out: int) -> bool:
