@@ -52,12 +52,12 @@ def read(path: Path, needed: Collection[str]) -> tuple[list[str], Iterator[Row]]
     """
     text, keys = _text(path), set(map(column_key, needed))
     closest: list[str] = []
-    faults, best = [], (0, 0)
+    faults, best = [], (0, 0, 0)
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter)
         try:
-            for _, cells in islice(rows, _HEADER_WITHIN):
-                likeness = len(keys & set(map(column_key, cells))), sum(map(bool, cells))
+            for line, cells in islice(rows, _HEADER_WITHIN):
+                likeness = len(keys & set(map(column_key, cells))), sum(map(bool, cells)), -line
                 if likeness[0] == len(keys):
                     return cells, rows
                 if likeness > best:

@@ -2,12 +2,12 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sanain_fast.data import cells, masks, sheet
+from sanain_fast.data import amounts, cells, masks, sheet
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.files import Entry, gathered
 from sanain_fast.data.preprocessing import naming
@@ -17,6 +17,7 @@ from sanain_fast.data.tree import composed
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ROLES = ("path", "group", "split")
 _BETWEEN = "\t"  # the cells of a label that has several
+_COMMA_IN_NAMES = "comma_in_names"  # the fact that a comma does not separate a run's labels
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 
 
@@ -86,12 +87,40 @@ def _file(folder: Path, cell: str) -> tuple[Path, str]:
     return path, composed(str(name))
 
 
+def _check_cell(role: str, cell: str) -> None:
+    if not cell:
+        raise ValueError(f"the {role} is empty; fill it in, or remove the row")
+    if {"\n", "\r", "\0"} & set(cell):
+        raise ValueError(f"the {role} {cell[:60]!r} is not one line of text")
+
+
+def _check_length(row: list[str], header: list[str]) -> None:
+    if any(row[len(header) :]):
+        raise ValueError("it has more cells than the header; quote text with a delimiter")
+
+
+def files(path: Path, columns: list[str], report: Callable[[Exception], None]) -> list[Path]:
+    """Return the files in the first of `columns` that a table has. A bad row goes to `report`."""
+    with naming(path):
+        name = next((n for n in columns if _has(sheet.read(path, [n])[0], n)), columns[0])
+        header, lines = sheet.read(path, [name])
+        at = _column(header, name, "path")
+        if not (rows := list(lines)):
+            raise ValueError("there are no rows under the header")
+    found = []
+    for line, row in rows:
+        try:
+            _check_length(row, header)
+            _check_cell("path", cell := row[at] if at < len(row) else "")
+            found.append(_file(path.parent, cell)[0])
+        except ValueError as error:
+            report(ValueError(f"{path}: line {line}: {error}"))
+    return list(dict.fromkeys(found))
+
+
 def _entry(folder: Path, row: dict[str, str], labels: list[str], kind: str) -> tuple[str, Entry]:
     for role, cell in [*row.items(), *(("label", cell) for cell in labels if cell)]:
-        if not cell:
-            raise ValueError(f"the {role} is empty; fill it in, or remove the row")
-        if {"\n", "\r", "\0"} & set(cell):
-            raise ValueError(f"the {role} {cell[:60]!r} is not one line of text")
+        _check_cell(role, cell)
     path, name = _file(folder, row["path"])
     if (split := split_of(row.get("split", "train"))) is None:
         raise ValueError(f"the split {row['split']!r} is not train, val or test")
@@ -132,8 +161,7 @@ def _listing(path: Path, request: Request) -> _Table:
     labels: dict[str, tuple[str, int]] = {}
     for (line, row), own in zip(rows, given, strict=True):
         with naming(f"line {line}"):
-            if any(row[len(header) :]):
-                raise ValueError("it has more cells than the header; quote text with a delimiter")
+            _check_length(row, header)
             split, entry = _entry(path.parent, {r: row[at] for r, at in columns.items()}, own, kind)
             cells.check(kind, own, names)
             label, earlier = labels.setdefault(entry.name, (entry.label, line))
@@ -152,8 +180,9 @@ def _listing(path: Path, request: Request) -> _Table:
 
 
 def _with_classes(request: Request, table: _Table, classes: tuple[str, ...]) -> Data:
-    listed, numeric = table.listed, not any(math.isnan(cells.number(name)) for name in classes)
-    hint = "; if the labels are amounts, give --task regress" * numeric
+    listed, hint = table.listed, ""
+    if not any(math.isnan(amounts.number(name)) for name in classes):
+        hint = "; if the labels are amounts, give --task regress"
     if request.preprocessing is None and "train" in listed:
         for name in sorted({*classes} - {entry.label for entry in listed["train"]}):
             raise ValueError(f"{request.path}: the class {name!r} has no rows to train on{hint}")
@@ -166,11 +195,18 @@ def _with_classes(request: Request, table: _Table, classes: tuple[str, ...]) -> 
 def _with_rows(request: Request, table: _Table, distinct: tuple[str, ...]) -> Data:
     with naming(request.path):
         rows = [label.split(_BETWEEN) for label in distinct]
-        names, matrix = cells.matrix(table.targets, rows, table.label_columns)
+        if request.preprocessing:  # a trained model, whose own table has settled it
+            commas = not request.hints.facts.get(_COMMA_IN_NAMES)
+        else:
+            commas = table.targets == "labels" and cells.commas_separate(rows)
+        names, matrix = cells.matrix(table.targets, rows, table.label_columns, commas)
     data = gathered(request, table.listed, distinct)
     splits = {name: replace(s, labels=matrix[s.labels]) for name, s in data.splits.items()}
     doubts = tuple(_doubts("label", names))
-    return replace(data, splits=splits, classes=names, targets=table.targets, warnings=doubts)
+    data = replace(data, splits=splits, classes=names, targets=table.targets, warnings=doubts)
+    if table.targets == "labels" and any("," in name for name in names):
+        return replace(data, facts={_COMMA_IN_NAMES: True})
+    return data
 
 
 def load(request: Request) -> Data:

@@ -41,7 +41,7 @@ class Multilabel(Task):
     def fitted(cls, data: Data) -> Mapping[str, Any]:
         if not np.ptp(data.splits["train"].labels, axis=0).any():
             raise ValueError("every training sample has the same labels")
-        return {}
+        return data.facts
 
     def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
         """A crop could lose the one place that shows a label."""

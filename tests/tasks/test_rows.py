@@ -188,3 +188,63 @@ def test_embeddings_are_invariant_and_follow_the_rows(tmp_path, flags):
     found = torch.from_numpy(np.load(out))
     assert len(found) == rows.count("\n") - 1 == 6 and (found[0] - found[1]).abs().max() > 0.01
     assert_close(found[:3], found[3:], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.5", "12", "-1,000,000"], [1234.5, 12, -1e6]),
+        (["1,500", "2.5", "3"], [1500, 2.5, 3]),
+        (["1.234,5", "1.500", "0,25"], [1234.5, 1500, 0.25]),
+        (["1\u202f234,5", "2\xa0000", "\u22123"], [1234.5, 2000, -3]),
+        (["1'234.5", "12’000", "1,23,456.5"], [1234.5, 12000, 123456.5]),
+        (["12.5%", "7 %", "0"], [12.5, 7, 0]),
+        (["12%", "7%", "100%"], [12, 7, 100]),
+        (["$1,200.50", "-$3", "$ 4"], [1200.5, -3, 4]),
+        (["1.200,50 €", "3 €", "1,5E+2 €"], [1200.5, 3, 150]),
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(tmp_path, cells, values):
+    kind, _, found = read(table(tmp_path, "label", cells, ";"))
+    assert (kind, found) == ("numbers", [[value] for value in values])
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["12.5%", "0.3"], "'0.3' have different units|'12.5%' have different units"),
+        (["1,5", "2.5"], "'1,5' has a decimal comma, but '2.5' a decimal point"),
+        (["a, b|c", "a|c", "b"], "'a, b' may be one label or several"),
+        ([str(18 + at // 3) for at in range(63)], "21 whole numbers from 18 to 38, which may be"),
+    ],
+)
+def test_labels_that_can_be_read_in_two_ways_are_refused(tmp_path, cells, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(table(tmp_path, "label", cells, ";"))
+
+
+def test_many_whole_numbers_are_amounts_unless_they_number_classes(tmp_path):
+    assert read(table(tmp_path, "label", [str(7 * at) for at in range(24)]))[0] == "numbers"
+    assert read(table(tmp_path, "label", [str(at // 3) for at in range(63)]))[0] == "class"
+
+
+@without_report()
+def test_a_comma_beside_semicolons_belongs_to_the_name(tmp_path):
+    data = table(tmp_path, "label", ['"Mass, benign;Nodule"', "Nodule", '"Mass, benign"'] * 4)
+    assert read(data)[2][:2] == [[1, 1], [0, 1]]
+    succeeds("train", "--data", data, "--out", run := tmp_path / "run", "--epochs", 1, *FAST)
+    assert sf.load(run).classes == ("Mass, benign", "Nodule")
+    (other := tmp_path / "other.csv").write_text('path,label\n0.png,"Mass, benign"\n')
+    assert json.loads(succeeds("eval", run, "--data", other))["samples"] == 1
+    assert json.loads(succeeds("eval", run))["samples"] == 1
+
+
+@without_report()
+def test_a_run_that_split_its_labels_at_commas_rebuilds_its_splits(tmp_path, monkeypatch):
+    data = table(tmp_path, "label", ['"Mass, benign;Nodule"', "Nodule", '"Mass, benign"'] * 4)
+    with monkeypatch.context() as patch:  # as runs of format 2 did
+        patch.setattr("sanain_fast.data.cells.commas_separate", lambda _: True)
+        succeeds("train", "--data", data, "--out", run := tmp_path / "run", "--epochs", 1, *FAST)
+    assert sf.load(run).classes == ("Mass", "Nodule", "benign")
+    stored = json.loads((run / "metrics.json").read_text())["test_loss"]
+    assert json.loads(succeeds("eval", run))["test_loss"] == pytest.approx(stored, 1e-4)
