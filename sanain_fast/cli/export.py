@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="FOLDER", help="for model.pt2 and model.onnx (default: DIR)"
     )
+    _options.add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -24,12 +25,20 @@ def run(args: argparse.Namespace) -> int:
         require("onnxscript", "onnx", "ONNX export")
 
     from sanain_fast.data.fitting import MULTIPLE
-    from sanain_fast.runs import exporting, run_folder, storage
+    from sanain_fast.runs import exporting, run_folder
+    from sanain_fast.runs.outputs import Output
 
     # The exporter reports on its own internals, and on operators that we do not use.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
     config = run_folder.read_config(args.run)
+    folder = args.out or args.run
+    in_run = folder.resolve() == args.run.resolve()  # where an export is always of this model
+    outputs = {
+        name: Output(folder / file, args.overwrite, derived=in_run)
+        for name, file in run_folder.EXPORTS.items()
+        if args.format in (None, name)
+    }
     model = run_folder.load(args.run)
     for name, tensor in model.state_dict().items():
         if not tensor.isfinite().all():
@@ -38,11 +47,9 @@ def run(args: argparse.Namespace) -> int:
         model, config.preprocessing.shape, MULTIPLE if config.task.dense else None
     )
     about = {"classes": config.classes, "preprocessing": asdict(config.preprocessing)}
-    folder = args.out or args.run
-    folder.mkdir(parents=True, exist_ok=True)
     as_onnx = partial(exporting.as_onnx, output_name=config.task.output_name)
-    for name, convert in (("torch", exporting.as_torch), ("onnx", as_onnx)):
-        if args.format in (None, name):
-            storage.write(path := folder / run_folder.EXPORTS[name], convert(program, about))
-            print(path)
+    converters = {"torch": exporting.as_torch, "onnx": as_onnx}
+    for name, output in outputs.items():
+        output.write(converters[name](program, about))
+        print(output.path)
     return 0

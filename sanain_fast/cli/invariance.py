@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where invariance.json and invariance.png go (default: the run folder)",
     )
+    _options.add_overwrite(parser)
     _options.add_batch_size(parser)
     _options.add_device(parser)
 
@@ -53,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
     from sanain_fast.evaluation.invariance import invariance_errors
     from sanain_fast.runs import run_folder, storage
+    from sanain_fast.runs.outputs import Output
 
     device, config = _options.device(args), run_folder.read_config(args.run)
     if config.task.dense:
@@ -60,11 +62,11 @@ def run(args: argparse.Namespace) -> int:
             f"{args.run}: a mask moves with its input, so it has no invariance error; "
             "the run's report shows its score under distortion"
         )
+    out = args.out or args.run
+    numbers, picture = (Output(out / name, args.overwrite) for name in run_folder.INVARIANCE)
     model = run_folder.load(args.run, device)
     split, _ = config.split("test", args.data)
     chosen = np.random.default_rng(args.seed).permutation(len(split))[: args.samples]
-    out = args.out or args.run
-    out.mkdir(parents=True, exist_ok=True)
 
     size = _options.batch_size(args, config.settings)
     order = np.split(chosen, range(size, len(chosen), size))
@@ -81,8 +83,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{f'{angle:g} degrees':<18}{error:.4f}")
     by_angle = {f"{angle:g}": error for angle, error in errors.by_angle.items()}
     result = {"samples": len(chosen), "by_kind": errors.by_kind, "by_angle": by_angle}
-    numbers, picture = (out / name for name in run_folder.INVARIANCE)
-    storage.write_json(numbers, result)
-    storage.write(picture, _plot(errors, f"{config.settings.method} on {config.settings.backbone}"))
-    print(f"\nplot: {picture}")
+    numbers.write(storage.as_json(result))
+    picture.write(_plot(errors, f"{config.settings.method} on {config.settings.backbone}"))
+    print(f"\nplot: {picture.path}")
     return 0

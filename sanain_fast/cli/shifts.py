@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, default in (("--depths", "1 to 17"), ("--kernel-sizes", "3 to 37")):
         text = f"the points of its sweep, or none to skip it (default: {default})"
         parser.add_argument(name, type=_options.at_least(1), nargs="*", metavar="N", help=text)
+    _options.add_overwrite(parser)
     parser.add_argument("--no-sanain", action="store_true", help="leave out SANAIN's rows")
     _options.add_device(parser)
     _options.add_settings(parser, _SETTINGS, RECIPES["spectrum"])
@@ -45,5 +46,6 @@ def run(args: argparse.Namespace) -> int:
     from sanain_fast.papers import shift_study
 
     device = _options.device(args)
-    shift_study.run(given, args.out, device, args.depths, args.kernel_sizes, not args.no_sanain)
+    sweeps = args.depths, args.kernel_sizes
+    shift_study.run(given, args.out, device, *sweeps, not args.no_sanain, args.overwrite)
     return 0

@@ -16,6 +16,7 @@ from sanain_fast.papers import recipes, shift_tables
 from sanain_fast.papers.shift_tables import SHIFTS, Errors
 from sanain_fast.runs import storage
 from sanain_fast.runs.methods import Method, method_named
+from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.classify import Classify
 from sanain_fast.tasks.task import outputs_of
@@ -33,6 +34,8 @@ class _Study:
         self.world, self.path = World(device), folder / "results.json"
         try:
             self.results = json.loads(self.path.read_bytes()) if self.path.exists() else []
+            if not isinstance(self.results, list):
+                raise TypeError("it is not a list")
             self.known = [(each["settings"], each["errors"]) for each in self.results]
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{self.path} is not this command's, or is damaged: {error}") from None
@@ -86,6 +89,7 @@ def run(
     depths: Sequence[int] | None,
     kernel_sizes: Sequence[int] | None,
     sanain: bool,
+    overwrite: bool,
 ) -> None:
     """Run `sanain-fast shifts`. `given` holds the `Settings` that the user chose."""
     chosen = {"recipe": "spectrum", **given}
@@ -106,6 +110,10 @@ def run(
         "kernel size": {size: replace(base, kernel_size=size) for size in sorted(kernel_sizes)},
     }
 
+    # Both are made from results.json, which only grows.
+    table = Output(folder / "tables.md", overwrite, derived=True)
+    plotted = any(sweeps.values())
+    plot = Output(folder / "sweeps.png", overwrite, derived=True) if plotted else None
     study = _Study(base, folder, device)
     for group in (tables, sweeps):  # refuse a network that does not fit before training any
         for members in group.values():
@@ -117,13 +125,13 @@ def run(
         for title, rows in tables.items()
     }
     text = shift_tables.markdown(errors)
-    storage.write(folder / "tables.md", text.encode())
+    table.write(text.encode())
     curves = {
         title: {value: study.errors(_name(each), each) for value, each in points.items()}
         for title, points in sweeps.items()
         if points
     }
-    print(f"\n{text}\ntables: {folder / 'tables.md'}")
-    if curves:
-        storage.write(folder / "sweeps.png", shift_tables.plot(curves))
-        print(f"plot: {folder / 'sweeps.png'}")
+    print(f"\n{text}\ntables: {table.path}")
+    if plot:
+        plot.write(shift_tables.plot(curves))
+        print(f"plot: {plot.path}")

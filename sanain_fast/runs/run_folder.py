@@ -108,6 +108,16 @@ def files(folder: Path) -> list[Path]:
     return own[:-1] + of_folds + own[-1:]
 
 
+def holds_run(folder: Path) -> bool:
+    """Say whether the folder's `files` are this package's, and not others with the same names."""
+    try:
+        return {"format", "settings", "fingerprint"} <= {
+            *json.loads((folder / CONFIG).read_bytes())
+        }
+    except (OSError, ValueError, TypeError):
+        return (folder / CHECKPOINT).exists()
+
+
 def clear(folder: Path) -> None:
     """Remove the run, and leave any other files."""
     for path in files(folder):

@@ -51,13 +51,28 @@ def _architecture(model: nn.Module) -> tuple[object, ...]:
     return layers, {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 
+def _check_replaceable(folder: Path) -> None:
+    """Refuse a folder in which `save` would replace anything but an earlier save."""
+    found = run_folder.files(folder)
+    try:
+        facts = run_folder.read_state(folder / WEIGHTS)[1]
+    except (ValueError, OSError):
+        facts = None
+    if facts is not None and "epoch" not in facts:  # only `train` notes one
+        saved = (WEIGHTS,) if "model" in facts else (WEIGHTS, CONFIG)
+        found = [path for path in found if path not in (folder / name for name in saved)]
+    if found:
+        what = "a run" if run_folder.holds_run(folder) else "files that save did not write"
+        raise ValueError(f"{folder} holds {what} ({found[0].name}); save into another folder")
+
+
 def save(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     """Write a model into a folder, from which `load` gives it back. No code is stored.
 
     Args:
         model: a backbone from `models.create`, a `SANAIN` around one, or a model from `load`,
             with any weights. A `criterion` is code, so give it to the loaded model again.
-        folder: is made if need be. An earlier save in it is replaced, but never a run of `train`.
+        folder: is made if need be. An earlier save in it is replaced, but never any other file.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -67,8 +82,7 @@ def save(model: nn.Module, folder: str | os.PathLike[str]) -> None:
         fresh = config.method().model if config else _built(facts["model"])
     if _architecture(fresh) != _architecture(model):
         raise ValueError(f"the model's layers were changed after it was made; {_ELSE}")
-    if others := [path for path in run_folder.files(folder) if path.name not in (CONFIG, WEIGHTS)]:
-        raise ValueError(f"{folder} holds a run ({others[0].name}); save into another folder")
+    _check_replaceable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     run_folder.write_state(folder / WEIGHTS, model.state_dict(), **facts)
     if config:

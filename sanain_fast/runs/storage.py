@@ -38,8 +38,12 @@ def write(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
+def as_json(value: object) -> bytes:
+    return json.dumps(value, indent=2).encode() + b"\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write(path, json.dumps(value, indent=2).encode() + b"\n")
+    write(path, as_json(value))
 
 
 def _digest(tensors: Mapping[str, Tensor], facts: str) -> str:

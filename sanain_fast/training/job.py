@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from sanain_fast.data import sources
@@ -21,6 +20,7 @@ from sanain_fast.runs import folds, run_folder, storage, transfer
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training import defaults, pace, plan
+from sanain_fast.training.claim import Claim
 from sanain_fast.training.frozen import FrozenTrainer
 from sanain_fast.training.idle_flags import idle_flags
 from sanain_fast.training.loop import Trainer, seed_torch
@@ -31,21 +31,13 @@ Log = Callable[[Mapping[str, float]], None]
 Metrics = dict[str, Any]
 
 
-def _drop_derived(folder: Path, world: World) -> None:
-    """Remove what other commands made of a model that is about to be replaced."""
-    for name in run_folder.DERIVED:
-        if (path := folder / name).exists():
-            path.unlink()
-            world.say(f"removed {path}, which was made from an earlier model")
-
-
 def _out_of_patience(state: State) -> bool:
     patience = state.method.settings.patience
     return bool(state.history) and 0 < patience <= len(state.history) - state.best_row["epoch"]
 
 
 def _fit(
-    trainer: Trainer, state: State, data: Data, folder: Path, log: Log | None, timer: Pace | None
+    trainer: Trainer, state: State, data: Data, claim: Claim, log: Log | None, timer: Pace | None
 ) -> None:
     world, length, epochs = trainer.world, trainer.steps_per_epoch, trainer.settings.epochs
     done, train, val = len(state.history), data.splits["train"], data.splits["val"]
@@ -68,9 +60,10 @@ def _fit(
                 end = pace.clock()
                 state.record(row | {"seconds": end - start})
             if world.writes:
+                claim.replace()
                 if state.best_row is state.history[-1]:
-                    _drop_derived(folder, world)
-                state.save(folder)
+                    claim.drop_derived()
+                state.save(claim.folder)
                 if log:
                     log(state.history[-1])
                 shown = ", ".join(
@@ -144,50 +137,51 @@ def _finish(
 
 
 @contextmanager
-def _taken_over(
-    folder: Path, config: Config, state: State, world: World, resumed: bool
-) -> Iterator[None]:
-    """Lock the folder and make it match the state. Until now, nothing in it has been touched."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / run_folder.LOCK).acquire(blocking=False)
-    except Timeout:
-        raise ValueError(f"{folder}: another process is training in this folder") from None
-    with lock:
-        if not resumed:
-            run_folder.clear(folder)
-        elif len(state.history) < config.settings.epochs:
-            for name in (run_folder.METRICS, run_folder.REPORT):
-                (folder / name).unlink(missing_ok=True)
-        if state.history and not (folder / run_folder.METRICS).exists():
-            _drop_derived(folder, world)  # after a kill, the checkpoint may be ahead of the model
-        run_folder.write_config(folder, config)
-        if state.history:
-            state.publish(folder)
-        yield
-
-
-@contextmanager
-def _tensorboard(folder: Path, done: int) -> Iterator[Log]:
+def _tensorboard(folder: Path) -> Iterator[Log]:
     from torch.utils.tensorboard import SummaryWriter
 
+    writers: list[SummaryWriter] = []
+
     def log(row: Mapping[str, float]) -> None:
+        if not writers:  # the purge hides what a killed or replaced run logged from this epoch on
+            writers.append(SummaryWriter(folder / run_folder.TENSORBOARD, purge_step=row["epoch"]))
         for name, value in row.items():
             if name != "epoch":
-                writer.add_scalar(name, value, row["epoch"])
-        writer.flush()
+                writers[0].add_scalar(name, value, row["epoch"])
+        writers[0].flush()
 
-    # The purge hides what a killed or replaced run logged for the epochs still to come.
-    with SummaryWriter(folder / run_folder.TENSORBOARD, purge_step=done + 1) as writer:
+    try:
         yield log
+    finally:
+        for writer in writers:
+            writer.close()
 
 
 def _can_resume(folder: Path) -> bool:
     """Return whether the folder holds a run."""
-    found = [path.name for path in run_folder.files(folder) if path.parent == folder]
-    if run_folder.WEIGHTS in found and run_folder.CHECKPOINT not in found:
+    found = run_folder.files(folder)
+    if folder / run_folder.WEIGHTS in found and folder / run_folder.CHECKPOINT not in found:
         raise ValueError(f"{folder / run_folder.CHECKPOINT} is missing, so the run cannot resume")
     return bool(found)
+
+
+def _check_free(folder: Path, source: str, resume: bool, overwrite: bool) -> None:
+    """Refuse a folder in which the run would replace what the user did not give up."""
+    found, data = run_folder.files(folder), Path(source.partition(":")[2]).resolve()
+    if data in map(Path.resolve, found):
+        raise ValueError(f"the run would replace --data {data}; give another --out")
+    if not found or overwrite:
+        return
+    name = found[-1].relative_to(folder)
+    if not run_folder.holds_run(folder):
+        raise ValueError(
+            f"{folder} holds no run, but has {name}, which a run would replace; give another --out"
+        )
+    if not resume:
+        raise ValueError(
+            f"{folder} already holds a run ({name}); "
+            "give --resume to continue it, --overwrite to replace it, or another --out"
+        )
 
 
 @dataclass(frozen=True)
@@ -211,8 +205,8 @@ class _Job:
         share /= settings.folds + 2 - config.fold if settings.folds and config.fold else 1
         return Pace(pace.clock() + left * share, costs, config.samples, self.world)
 
-    def run(self, config: Config, data: Data, folder: Path, resumed: bool) -> Metrics:
-        world, settings = self.world, config.settings
+    def run(self, config: Config, data: Data, claim: Claim, resumed: bool) -> Metrics:
+        world, settings, folder = self.world, config.settings, claim.folder
         seed_torch(settings.seed)
         method, continues = config.method(), resumed and (folder / run_folder.CHECKPOINT).exists()
         if not continues:
@@ -234,32 +228,34 @@ class _Job:
         with ExitStack() as stack:
             log, more = None, {}
             if world.writes:
-                stack.enter_context(_taken_over(folder, config, state, world, resumed))
+                claim.start(config, state, resumed)
                 if self.tensorboard:
-                    log = stack.enter_context(_tensorboard(folder, len(state.history)))
+                    log = stack.enter_context(_tensorboard(folder))
             if settings.folds and not config.fold:
                 numbers = range(1, settings.folds + 1)
-                results = [self._fold(config, folder, number, resumed) for number in numbers]
+                results = [self._fold(config, claim, number, resumed) for number in numbers]
                 more["cross_validation"] = folds.summary(results)
                 world.say(f"the run's own model: {plan.sizes(config)}")
             if state.history:
                 world.say(f"resuming after epoch {len(state.history)}")
             timer = self._pace(config, data, state)
             try:
-                _fit(trainer, state, data, folder, log, timer)
+                _fit(trainer, state, data, claim, log, timer)
             except FloatingPointError as error:
-                kept = f"; {run_folder.CHECKPOINT} keeps epoch {len(state.history)}"
-                raise ValueError(
-                    f"{folder}: {error}{kept * bool(state.history)}; "
-                    "start anew with a lower --learning-rate"
-                ) from None
+                message = f"{folder}: {error}"
+                if state.history:
+                    message += f"; {run_folder.CHECKPOINT} keeps epoch {len(state.history)}"
+                raise ValueError(f"{message}; start anew with a lower --learning-rate") from None
             return _finish(trainer, state, data, folder, more, timer)
 
-    def _fold(self, whole: Config, parent: Path, number: int, resume: bool) -> Metrics:
-        given, folder = asdict(whole.settings), parent / run_folder.FOLDS / str(number)
-        if resume and _can_resume(folder):
-            return self.run(*plan.continued(given, folder), folder, True)
-        return self.run(*plan.new(given, folder, self.world, self.started, number), folder, False)
+    def _fold(self, whole: Config, parent: Claim, number: int, resume: bool) -> Metrics:
+        given, folder = asdict(whole.settings), parent.folder / run_folder.FOLDS / str(number)
+        with Claim(folder, self.world, parent) as claim:
+            if resume and _can_resume(folder):
+                return self.run(*plan.continued(given, folder), claim, True)
+            return self.run(
+                *plan.new(given, folder, self.world, self.started, number), claim, False
+            )
 
 
 def train(
@@ -283,16 +279,12 @@ def train(
         given = {**given, "data": sources.canonical(given["data"])}
     if "init" in given:
         given = {**given, "init": str(Path(given["init"]).resolve())}
-    if (found := run_folder.files(folder)) and not (resume or overwrite):
-        raise ValueError(
-            f"{folder} already holds a run ({found[-1].relative_to(folder)}); "
-            "give --resume to continue it, --overwrite to replace it, or another --out"
-        )
-    resume = resume and _can_resume(folder)
-    with joined(device) as world:
+    with joined(device) as world, Claim(folder, world) as claim:
+        _check_free(folder, given.get("data", ""), resume, overwrite)
+        resume = resume and _can_resume(folder)
         config, data = (
             plan.continued(given, folder)
             if resume
             else plan.new({**recipe, **given}, folder, world, started)
         )
-        _Job(world, given, workers, tensorboard, started).run(config, data, folder, resume)
+        _Job(world, given, workers, tensorboard, started).run(config, data, claim, resume)

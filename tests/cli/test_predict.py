@@ -12,7 +12,8 @@ from PIL import Image
 
 import sanain_fast as sf
 from sanain_fast.cli.predict import _as_text
-from tests.cli.runs import FIXTURES, QUICK, call, fails, succeeds, write_folder
+from tests.cli.runs import FIXTURES, QUICK, call, fails, succeeds, without_report, write_folder
+from tests.tasks.shapes import TINY, blocks, save
 
 CLASSES = ("=1+1", "köln, 東京")
 
@@ -75,6 +76,36 @@ def test_a_bad_file_is_named_and_the_rest_are_classified(run, tmp_path):
     assert (status, len(rows(out))) == (1, 2)
     assert "gone.png: No such file" in err.splitlines()[0]
     assert "a.png: the file is empty" in err.splitlines()[1]
+
+
+def test_a_table_stands_for_its_files(run, tmp_path):
+    files = sorted(write_folder(tmp_path / "new", CLASSES, 4).rglob("*.png"), reverse=True)
+    lines = [f"{at};{file.relative_to(tmp_path)}" for at, file in enumerate(files)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["id;Path", *lines]), "utf-8")
+    expected = succeeds("predict", run, *files)
+    assert succeeds("predict", run, table) == expected
+
+    table.write_text("\n".join(["id;scan", *lines, "9;gone.png"]), "utf-8")
+    assert "no column is named 'path', only 'id', 'scan'" in fails("predict", run, table)
+    config = shutil.copytree(run, tmp_path / "run") / "config.json"
+    config.write_text(config.read_text().replace('"path_column": null', '"path_column": "scan"'))
+    for command in ((run, table, "--path-column", "scan"), (config.parent, table)):
+        status, out, err = call("predict", *command)
+        assert (status, out) == (1, expected) and "t.csv: line 6: there is no file" in err
+
+
+@without_report()
+def test_the_masks_of_a_table_keep_its_subfolders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, masks = map(np.stack, zip(*(blocks(seed, (8, 8)) for seed in range(12)), strict=True))
+    np.savez("d.npz", x=x, masks=masks)
+    succeeds("train", "--data", "d.npz", "--out", "run", "--epochs", 1, *TINY, *QUICK)
+    for patient in ("a", "b"):
+        save(tmp_path / "scans" / patient / "scan.png", x[0])
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists/t.csv").write_text(f"path\n../scans/a/scan.png\n{tmp_path}/scans/b/scan.png")
+    found = rows(succeeds("predict", "run", "lists/t.csv", "--out", "masks"))
+    assert [row["mask"] for row in found] == ["masks/a/scan.png", "masks/b/scan.png"]
 
 
 def test_arrays_and_images_agree(run, tmp_path):

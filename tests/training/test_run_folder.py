@@ -162,7 +162,7 @@ def test_damage_is_named(run, name, damage):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 3', "config.json: format 3 needs a newer release"),
+        ('"format": 1', '"format": 4', "config.json: format 4 needs a newer release"),
         ('"seed"', '"novelty": 1, "seed"', "the setting 'novelty' needs a newer release"),
         ('"sanain"', '"novelty"', "the method 'novelty' needs a newer release"),
         ('"classes"', '"other"', "config.json: the file is damaged: it lacks 'classes'"),
@@ -175,8 +175,8 @@ def test_a_config_that_cannot_be_honoured(run, old, new, cause):
 
 
 def test_a_newer_or_missing_checkpoint(run):
-    storage.write_tensors(run / "checkpoint.safetensors", {}, {"format": 3})
-    assert "checkpoint.safetensors: format 3 needs a newer release" in fails(*longer(run))
+    storage.write_tensors(run / "checkpoint.safetensors", {}, {"format": 4})
+    assert "checkpoint.safetensors: format 4 needs a newer release" in fails(*longer(run))
     (run / "checkpoint.safetensors").unlink()
     assert "checkpoint.safetensors is missing" in fails(*longer(run))
     assert sf.load(run).copies == 2

@@ -1,0 +1,93 @@
+"""One process's hold on a run folder, from before it reads the folder until the run ends."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from sanain_fast.runs import run_folder
+from sanain_fast.runs.checkpoint import State
+from sanain_fast.runs.run_folder import Config
+from sanain_fast.training.world import World
+
+
+class Claim:
+    """Only the process that writes takes the lock. A fold's claim has its run's as `whole`."""
+
+    def __init__(self, folder: Path, world: World, whole: "Claim | None" = None) -> None:
+        self.folder, self.world, self.whole = folder, world, whole
+        self._lock: ExitStack | None = None
+        self._found: list[Path] = []  # the run's files at the start
+        self._waiting: Config | None = None  # of a new run that has yet to replace the old one
+
+    def __enter__(self) -> Self:
+        """Lock a folder that has been trained in. Any other stays untouched until `start`."""
+        self._found = run_folder.files(self.folder)
+        used = (self.folder / run_folder.LOCK).exists() or run_folder.holds_run(self.folder)
+        if self.world.writes and used and not self.whole:
+            self._take_lock()
+            self._found = run_folder.files(self.folder)
+        self.world.gather(None)  # no process reads before the lock is held
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def _take_lock(self) -> None:
+        if self._lock:
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.folder / run_folder.LOCK).acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"{self.folder}: another process is training in this folder") from None
+        self._lock = ExitStack()
+        self._lock.push(held)
+
+    def start(self, config: Config, state: State, resumed: bool) -> None:
+        """Make the folder match the state. A run that is to be replaced stays until `replace`."""
+        if not self.whole:
+            self._take_lock()
+            if run_folder.files(self.folder) != self._found:
+                raise ValueError(
+                    f"{self.folder}: another process wrote a run here while this one read its "
+                    "data; give another --out"
+                )
+        if resumed:
+            self._resume(config, state)
+            return
+        self._waiting = config
+        old_run_stays = self.whole._waiting if self.whole else self._found
+        if not old_run_stays:
+            self.replace()
+
+    def replace(self) -> None:
+        """Put the new run in the old one's place, once it has an epoch to show."""
+        if self.whole:
+            self.whole.replace()
+        if self._waiting:
+            self._take_lock()
+            run_folder.clear(self.folder)
+            run_folder.write_config(self.folder, self._waiting)
+            self._waiting = None
+
+    def _resume(self, config: Config, state: State) -> None:
+        folder = self.folder
+        self._take_lock()
+        if len(state.history) < config.settings.epochs:
+            for name in (run_folder.METRICS, run_folder.REPORT):
+                (folder / name).unlink(missing_ok=True)
+        if state.history and not (folder / run_folder.METRICS).exists():
+            self.drop_derived()  # after a kill, the checkpoint may be ahead of the model
+        run_folder.write_config(folder, config)
+        if state.history:
+            state.publish(folder)
+
+    def drop_derived(self) -> None:
+        """Remove what other commands made of a model that is about to be replaced."""
+        for name in run_folder.DERIVED:
+            if (path := self.folder / name).exists():
+                path.unlink()
+                self.world.say(f"removed {path}, which was made from an earlier model")
