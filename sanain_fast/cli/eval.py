@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from sanain_fast.data import remarks
-    from sanain_fast.evaluation.scores import contests, scores
+    from sanain_fast.evaluation.scores import contests, details, scores
     from sanain_fast.runs import run_folder
 
     device = _options.device(args)
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     result = {
         **scores(task, kept, split, args.split),
         "samples": len(split),
-        **task.details(kept, split.labels),
+        **details(task, kept, split),
         **contests(kept, split),
     }
     print(json.dumps(result, indent=2))

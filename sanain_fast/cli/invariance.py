@@ -58,10 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
     device, config = _options.device(args), run_folder.read_config(args.run)
     if config.task.dense:
-        raise ValueError(
-            f"{args.run}: a mask moves with its input, so it has no invariance error; "
-            "the run's report shows its score under distortion"
-        )
+        raise ValueError(f"{args.run}: a mask moves with its input, so it has no invariance error")
     out = args.out or args.run
     numbers, picture = (Output(out / name, args.overwrite) for name in run_folder.INVARIANCE)
     model = run_folder.load(args.run, device)

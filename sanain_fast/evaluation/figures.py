@@ -38,13 +38,23 @@ _MOST_POINTS = 2000
 
 @matplotlib.rc_context(_CHART_STYLE)
 def chart(
-    title: str, xs: Sequence[float], series: Mapping[str, Sequence[float]], **axis: Any
+    title: str,
+    xs: Sequence[float],
+    series: Mapping[str, Sequence[float]],
+    band: Sequence[tuple[float, float]] = (),
+    **axis: Any,
 ) -> str:
-    """Return a line chart. `axis` goes to matplotlib's `Axes.set`, as `xlabel` or `ylim` may."""
+    """Return a line chart, shaded between the low and the high value that `band` has for each x.
+
+    `axis` goes to matplotlib's `Axes.set`, as `xlabel` or `ylim` may.
+    """
     figure = Figure((3.6, 2.3))
     axes = figure.add_axes((0.14, 0.18, 0.82, 0.78))
     for name, ys in series.items():
         axes.plot(xs, ys, label=name, marker="." if len(xs) < 40 else "", clip_on=False)
+    if band:
+        low, high = zip(*band, strict=True)
+        axes.fill_between(xs, low, high, color=_COLOURS[0], alpha=0.2, linewidth=0)
     axes.locator_params("x", integer=max(xs) > 1 or len(xs) == 1, nbins=5, min_n_ticks=1)
     axes.locator_params("y", nbins=5)
     axes.set(**axis)

@@ -15,7 +15,7 @@ from sanain_fast.evaluation import figures, robustness
 from sanain_fast.evaluation.saliency import saliency
 from sanain_fast.nn import SANAIN
 from sanain_fast.tasks.sections import Section
-from sanain_fast.tasks.task import Labels, Task
+from sanain_fast.tasks.task import Task
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1060px;
@@ -52,7 +52,7 @@ def _section(section: Section) -> str:
 
 @dataclass(frozen=True)
 class Report:
-    """`kept` is what the task kept of the outputs on `test`. The sweeps use `probes` samples."""
+    """`kept` is what the task kept of the outputs on `test`. A curve may use `probes` samples."""
 
     title: str
     model: nn.Module
@@ -71,17 +71,17 @@ class Report:
         val = measure.text(metrics.get(f"val_{measure.key}"))
         lines = "<br>".join(escape(line[:1].upper() + line[1:]) for line in self.summary)
         device = next(self.model.parameters()).device
-        chosen = np.random.default_rng(0).permutation(len(self.test))[: self.probes]
-        batches = list(self.test.subset(chosen).batches(self.batch_size, device, workers=0))
+        shown = np.random.default_rng(0).permutation(len(self.test))[: min(6, self.batch_size)]
+        x = self.test.batch(shown)[0].to(device)
         own = self.task.sections(self.kept, self.test)
         own += self.task.illustrations(self.model, self.kept, self.test)
         sections = {
             "Cross-validation": self._folds(),
             "Training": self._curves(),
-            "Both ends of the learned range": self._ends(batches[0][0][:4]),
-            f"{measure.title} under distortion": self._sweeps(batches, self.test.labels[chosen]),
+            "Both ends of the learned range": self._ends(x[:4]),
+            f"{measure.title} under distortion": self._sweeps(),
             **{each.title: _section(each) for each in own},
-            "Where the model looked": self._looks(batches[0][0][:6]),
+            "Where the model looked": self._looks(x),
             "Settings": figures.table(self.settings.items()),
         }
         return (
@@ -153,24 +153,29 @@ class Report:
         )
         return f"<p>Bright where a change would most move the largest output.</p>{_row(shown)}"
 
-    def _sweeps(self, batches: list[tuple[Tensor, Tensor]], labels: Labels) -> str:
-        fill = self.settings["fill"]
-        curves = robustness.curves(self.model, self.task, batches, labels, fill)
-        if not all(map(math.isfinite, (v for curve in curves.values() for v in curve))):
-            return ""
-        values = [0, self.task.output_scale, *(v for curve in curves.values() for v in curve)]
+    def _sweeps(self) -> str:
+        if (chosen := robustness.chosen(self.test, self.probes)) is None:
+            return "<p>Too few test samples or groups, or too little time, for a curve.</p>"
+        fill, split = self.settings["fill"], self.test.subset(chosen)
+        curves = robustness.curves(self.model, self.task, split, self.batch_size, fill)
+        values = [value for curve in curves.values() for point in curve for value in point]
+        if not all(map(math.isfinite, values)):
+            return "<p>Too few test samples have a score for a curve.</p>"
         charts = (
             figures.chart(
                 self._title(f" against {kind}"),
                 robustness.AMOUNTS[kind],
-                {kind: curves[kind]},
+                {kind: [point.score for point in curves[kind]]},
+                band=[(point.low, point.high) for point in curves[kind]],
                 xlabel=label,
                 xticks=ticks,
-                ylim=(min(values), max(values)),
+                ylim=(min(0, *values), max(self.task.output_scale, *values)),
             )
             for kind, (label, ticks) in _SWEEPS.items()
         )
-        kind = "patches" if self.task.dense else "samples"
-        note = f"On {len(labels):,} test {kind}. What leaves the frame is lost."
-        note += " What enters it is a mirror image." * (fill == "reflect")
+        note = "On one patch from each of" if self.task.dense else "On"
+        note += f" {len(split):,} of the {len(self.test):,} test samples."
+        note += " The band is the 95% interval. What leaves the frame is lost."
+        if fill == "reflect":
+            note += " What enters it is a mirror image."
         return f"<p>{note}</p>{_row(charts)}"

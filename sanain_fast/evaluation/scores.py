@@ -24,6 +24,16 @@ def scores(task: Task, kept: Tensor, split: Split, name: str) -> dict[str, float
     return {f"{name}_{key}": value for key, value in found.items()}
 
 
+def details(task: Task, kept: Tensor, split: Split) -> dict[str, Any]:
+    """Return the task's details, after the number of groups and the measure's interval."""
+    found: dict[str, Any] = {}
+    if split.groups is not None:
+        found["groups"] = len(set(split.groups))
+    if interval := task.interval(kept, split.labels, split.groups):
+        found[f"{task.measure.key}_interval"] = interval
+    return found | task.details(kept, split.labels)
+
+
 def contests(kept: Tensor, split: Split) -> dict[str, Any]:
     """Return the results that a public data set's own rules add."""
     return split.contests(kept, split.labels) if split.contests else {}

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from sanain_fast.runs import run_folder, storage
+from sanain_fast.runs.calibration import Calibration
 from sanain_fast.runs.methods import Method
 
 
@@ -28,6 +29,7 @@ class State:
         self.optimizer = optimizer
         self.history: list[dict[str, float]] = []  # one row an epoch
         self.best: dict[str, Tensor] = {}
+        self.calibration: Calibration = {}  # of the best weights
 
     @property
     def best_row(self) -> dict[str, float]:
@@ -54,11 +56,13 @@ class State:
             for name, parameter in self.method.named_parameters():
                 for key, tensor in optimizer.state.get(parameter, {}).items():
                     tensors[f"{prefix}{name}/{key}"] = tensor
-        run_folder.write_state(folder / run_folder.CHECKPOINT, tensors, history=self.history)
+        path = folder / run_folder.CHECKPOINT
+        run_folder.write_state(path, tensors, history=self.history, calibration=self.calibration)
         self.publish(folder)
 
     def publish(self, folder: Path) -> None:
-        run_folder.write_state(folder / run_folder.WEIGHTS, self.best, epoch=self.best_row["epoch"])
+        facts = {"epoch": self.best_row["epoch"], "calibration": self.calibration}
+        run_folder.write_state(folder / run_folder.WEIGHTS, self.best, **facts)
         table = io.StringIO()
         columns = list(dict.fromkeys(key for row in self.history for key in row))
         writer = csv.DictWriter(table, columns, lineterminator="\n")
@@ -71,6 +75,7 @@ class State:
         tensors, facts = run_folder.read_state(path)
         run_folder.restore(self.method, _under("last/", tensors), path)
         self.best, self.history = _under("best/", tensors), facts["history"]
+        self.calibration = facts.get("calibration", {})
         names = {parameter: name for name, parameter in self.method.named_parameters()}
         for prefix, optimizer in self._optimizers().items():
             trained = [each for group in optimizer.param_groups for each in group["params"]]

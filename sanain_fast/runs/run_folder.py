@@ -16,7 +16,7 @@ from sanain_fast import __version__
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Hints, Split
 from sanain_fast.data.preprocessing import Preprocessing
-from sanain_fast.runs import folds, storage
+from sanain_fast.runs import calibration, folds, storage
 from sanain_fast.runs.methods import Method, method_named
 from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks import TASKS
@@ -173,7 +173,7 @@ def read_config(folder: Path) -> Config:
 
 
 def read_calibration(folder: Path) -> dict[str, Any]:
-    """Return what a finished run fitted to its validation split, if anything."""
+    """Return the calibration in the metrics. Only there did a run of format 2 keep it."""
     path = folder / METRICS
     try:
         return dict(json.loads(path.read_bytes()).get("calibration", {})) if path.exists() else {}
@@ -206,6 +206,8 @@ def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") ->
         raise FileNotFoundError(errno.ENOENT, "no weights yet; train with --resume", str(path))
     with torch.random.fork_rng(devices=[]):  # loading should not shift the caller's draws
         model = config.method().model
-    restore(model, read_state(path)[0], path)
+    weights, facts = read_state(path)
+    restore(model, weights, path)
+    calibration.attach(model, facts.get("calibration", {}))
     vars(model).update(classes=config.classes, preprocess=config.preprocessing, _config=config)
     return model.to(device).eval()

@@ -12,7 +12,7 @@ from torch import nn
 from sanain_fast import models
 from sanain_fast.models import pretrained
 from sanain_fast.nn import SANAIN
-from sanain_fast.runs import run_folder
+from sanain_fast.runs import calibration, run_folder
 from sanain_fast.runs.run_folder import CONFIG, WEIGHTS
 
 _NOT_ATTRIBUTES = ("backbone", "criterion", "init_range", "learn_range")  # of SANAIN's arguments
@@ -84,7 +84,9 @@ def save(model: nn.Module, folder: str | os.PathLike[str]) -> None:
         raise ValueError(f"the model's layers were changed after it was made; {_ELSE}")
     _check_replaceable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    run_folder.write_state(folder / WEIGHTS, model.state_dict(), **facts)
+    run_folder.write_state(
+        folder / WEIGHTS, model.state_dict(), calibration=calibration.of(model), **facts
+    )
     if config:
         run_folder.write_config(folder, config)
     else:
@@ -95,8 +97,9 @@ def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") ->
     """Return the best model of a run, or one from `save`, in eval mode. No stored code is run.
 
     A run's is the module that was trained, such as a `SANAIN`, and maps a batch to logits or, in a
-    regression, to values. It has two more attributes: `classes`, the name of each output, and
-    `preprocess`, which makes one input from an image file, a Pillow image or an array.
+    regression, to values. A classifier's logits are calibrated, so their softmax is what `predict`
+    prints. It has two more attributes: `classes`, the name of each output, and `preprocess`, which
+    makes one input from an image file, a Pillow image or an array.
 
         model = sanain_fast.load("runs/cells")
         logits = model(model.preprocess("cell.png")[None])
@@ -115,4 +118,5 @@ def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") ->
         raise ValueError(f"{path}: its model may need a newer release: {error}") from error
     dtype = next(weights[name].dtype for name, _ in model.named_parameters() if name in weights)
     run_folder.restore(model.to(dtype), weights, path)
+    calibration.attach(model, facts.get("calibration", {}))
     return model.to(device).eval()

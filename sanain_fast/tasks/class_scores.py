@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_Z = 1.959964  # of a 95% interval
+_FEWEST = 10  # samples of each class, to tell what offsets do to its recall
+_KEPT = 0.95  # of each class's recall, which offsets must leave
 
 
 def confusion(logits: Tensor, target: Tensor) -> Tensor:
@@ -47,32 +48,42 @@ def roc(own: Tensor, others: Tensor, rates: Tensor) -> list[float]:
     return (own > thresholds[:, None]).double().mean(1).tolist()
 
 
-def wilson(errors: int, samples: int) -> list[float]:
-    """Return the 95% interval of an error rate, in percent, for independent samples."""
-    centre = errors + _Z**2 / 2
-    half = _Z * math.sqrt(errors * (samples - errors) / samples + _Z**2 / 4)
-    return [min(max(100 * (centre + side * half) / (samples + _Z**2), 0), 100) for side in (-1, 1)]
-
-
 @torch.enable_grad()
-def fit_calibration(logits: Tensor, target: Tensor) -> dict[str, Any]:
-    """Fit scale · logits + offsets to held-out samples.
+def _fitted(logits: Tensor, target: Tensor, direction: Tensor) -> tuple[float, Tensor]:
+    """Return the scale, and the multiple of `direction` to add, that give the least loss.
 
-    The offsets are a multiple of the classes' log-frequencies, which undoes balanced sampling.
     The targets are smoothed by one sample's worth, so that a faultless split gives a finite scale.
     """
-    sizes = (target.bincount(minlength=logits.shape[1]) + 1).double().log()
-    sizes -= sizes.mean()
     free = torch.zeros(2, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([free], max_iter=50, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        fitted = free[0].exp() * logits.double() + free[1] * sizes
+        fitted = free[0].exp() * logits + free[1] * direction
         total = F.cross_entropy(fitted, target, label_smoothing=1 / (len(target) + 1))
         total = total + 0.1 * free.square().sum() / len(target)
         total.backward()
         return total.detach()
 
     optimizer.step(loss)
-    return {"scale": free[0].exp().item(), "offsets": (free[1] * sizes).tolist()}
+    return free[0].exp().item(), free[1].detach() * direction
+
+
+def fit_calibration(logits: Tensor, target: Tensor) -> dict[str, Any]:
+    """Fit scale · logits + offsets to held-out samples.
+
+    The scale changes no label. The offsets are a multiple of the classes' log-frequencies, which
+    undoes balanced sampling, but can make a rare class never the likeliest. So there are none
+    unless these samples show that every class is still found.
+    """
+    logits, sizes = logits.double(), target.bincount(minlength=logits.shape[1])
+    if _FEWEST <= sizes.min() < sizes.max():
+        frequencies = sizes.double().log()
+        scale, offsets = _fitted(logits, target, frequencies - frequencies.mean())
+        before, after = (
+            confusion(x, target).diagonal() for x in (logits, scale * logits + offsets)
+        )
+        if (after >= _KEPT * before).all():
+            return {"scale": scale, "offsets": offsets.tolist()}
+    scale, _ = _fitted(logits, target, logits.new_zeros(len(sizes)))
+    return {"scale": scale, "offsets": [0.0] * len(sizes)}

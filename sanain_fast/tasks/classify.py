@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast.data.dataset import Indices, Split
-from sanain_fast.tasks import class_scores
+from sanain_fast.tasks import class_scores, intervals
 from sanain_fast.tasks.class_scores import one_against_rest
 from sanain_fast.tasks.sections import Curves, Matrix, Picture, Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
@@ -87,16 +87,20 @@ class Classify(Task):
 
         recall = shares(counts.sum(1))
         return {
-            "error_interval": class_scores.wilson(len(labels) - sum(hits), len(labels)),
             "class_error": {name: 100 - 100 * share for name, share in recall.items()},
             "class_precision": shares(counts.sum(0)),
             "class_recall": recall,
         }
 
+    def interval(self, kept: Tensor, labels: Labels, groups: intervals.Groups) -> list[float]:
+        return intervals.of_error((kept.argmax(1) != _indices(labels)).numpy(), groups)
+
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
         low, high = metrics["error_interval"]
         (error,) = super().summary(metrics, imbalanced)
         error += f", 95% interval {low:.1f} to {high:.1f}%"
+        if groups := metrics.get("groups"):
+            error += f" from {groups:,} groups" if groups > 1 else " from 1 group"
         area = f"test AUC: {metrics['test_auc']:.3f}, " if "test_auc" in metrics else "test "
         balanced = f"{area}balanced error: {metrics['test_balanced_error']:.2f}%"
         return [balanced, error] if imbalanced else [error, balanced]

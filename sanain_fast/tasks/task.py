@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
 from sanain_fast.tasks import TASKS
+from sanain_fast.tasks.intervals import Groups
 from sanain_fast.tasks.sections import Section
 
 Labels = NDArray[Any]  # a split's, one entry a sample
@@ -178,6 +179,10 @@ class Task(ABC):
         """Return what `eval` prints, and the metrics hold, beyond the scores."""
         return {}
 
+    def interval(self, kept: Tensor, labels: Labels, groups: Groups) -> list[float] | None:
+        """Return the 95% interval of the `measure`, if one is known that holds for few samples."""
+        return None
+
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """Order the rows of a history, with the best first. `imbalanced` is of the strata."""
         return self.measure.rank(row)
@@ -188,11 +193,11 @@ class Task(ABC):
         return [f"test {measure.name}: {measure.text(metrics.get(f'test_{measure.key}'))}"]
 
     def calibration(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
-        """Return what `probabilities` needs to learn from the validation split."""
+        """Return the "scale" and any "offsets" that calibrate logits, from the validation split."""
         return {}
 
     def probabilities(self, outputs: Tensor, calibration: Mapping[str, Any]) -> Tensor:
-        """Return [batch, names]. An empty calibration changes nothing."""
+        """Return [batch, names]. `calibration` is empty if the outputs already have theirs."""
         raise ValueError("this run's task has no probabilities")
 
     # Predictions and the report

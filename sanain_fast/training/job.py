@@ -14,10 +14,11 @@ from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
 from sanain_fast.evaluation import robustness
 from sanain_fast.evaluation.report import Report
-from sanain_fast.evaluation.scores import contests, scores
+from sanain_fast.evaluation.scores import contests, details, scores
 from sanain_fast.ops import backends
-from sanain_fast.runs import folds, run_folder, storage, transfer
+from sanain_fast.runs import calibration, folds, run_folder, storage, transfer
 from sanain_fast.runs.checkpoint import State
+from sanain_fast.runs.methods import Method
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training import defaults, pace, plan
 from sanain_fast.training.claim import Claim
@@ -56,12 +57,15 @@ def _fit(
             row = {"epoch": epoch, **trainer.epoch(epoch, train, bar, steps)}
             trained = pace.clock()
             with trainer.averaged(), trainer.step.precision():
-                row |= scores(task, trainer.outputs(val), val, "val") | trainer.method.learned()
+                kept = trainer.outputs(val)
+                row |= scores(task, kept, val, "val") | trainer.method.learned()
                 end = pace.clock()
                 state.record(row | {"seconds": end - start})
+            if improved := state.best_row is state.history[-1]:
+                state.calibration = task.calibration(kept, val.labels)
             if world.writes:
                 claim.replace()
-                if state.best_row is state.history[-1]:
+                if improved:
                     claim.drop_derived()
                 state.save(claim.folder)
                 if log:
@@ -75,6 +79,16 @@ def _fit(
                 timer.learn(steps, trainer.stepping, end - trained, pace.clock() - start)
 
 
+def _probes(method: Method, timer: Pace | None) -> int:
+    """Return how many test samples the report has time to distort."""
+    settings, task = method.settings, method.task
+    if timer:
+        return math.floor(timer.probes(robustness.PASSES) * task.cover)
+    seen = method.samples * task.draws * (1 if settings.freeze else settings.epochs)
+    # A few percent of the training's time, or up to a fifth if that makes them enough.
+    return max(seen // 200, min(seen // 50, robustness.ENOUGH))
+
+
 def _finish(
     trainer: Trainer, state: State, data: Data, folder: Path, more: Metrics, timer: Pace | None
 ) -> Metrics:
@@ -83,14 +97,17 @@ def _finish(
     task, measure = method.task, method.task.measure
     method.model.load_state_dict(state.best)
     with backends.record() as testing:
-        kept = trainer.outputs(test)
+        kept = calibration.applied(state.calibration, trainer.outputs(test))
     calls = trainer.calls or testing  # a resumed run may have had no step left
     used = {op: "+".join(sorted(name for each, name in calls if each == op)) for op, _ in calls}
-    val = data.splits["val"]
+    val, val_key = data.splits["val"], f"val_{measure.key}"
+    on_val = calibration.applied(state.calibration, trainer.outputs(val))
+    calibration.attach(method.model, state.calibration)
     metrics: Metrics = scores(task, kept, test, "test") | {
-        **task.details(kept, test.labels),
-        "calibration": task.calibration(trainer.outputs(val), val.labels),
-        **{key: score for key, score in state.best_row.items() if key == f"val_{measure.key}"},
+        **details(task, kept, test),
+        # Weights from format 2 carry none, and `predict --probabilities` finds theirs here.
+        "calibration": state.calibration or task.calibration(on_val, val.labels),
+        **{key: score for key, score in scores(task, on_val, val, "val").items() if key == val_key},
         "best_epoch": state.best_row["epoch"],
         "epochs": len(state.history),
         "learned": method.learned(),
@@ -106,6 +123,9 @@ def _finish(
     say("\n".join([f"{summary[0]} (the model of epoch {metrics['best_epoch']})", *summary[1:]]))
     if over_folds := more.get("cross_validation", {}).get(f"test_{measure.key}"):
         say(f"cross-validation {measure.name}: {measure.spread(over_folds)}")
+    offsets = state.calibration.get("offsets")
+    if (method.settings.balance or method.settings.per_class) and offsets and not any(offsets):
+        say("probabilities: they favour the rare classes, as training did, so that those are found")
     for name, result in results.items():
         say(f"{name} score: {100 * result['score']:.1f}")
     learned = {} if method.settings.unstretched else metrics["learned"]
@@ -113,11 +133,6 @@ def _finish(
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
 
-    settings = method.settings
-    # Enough to cost a few percent of the training, and to fit on the device.
-    seen = method.samples * (1 if settings.freeze else settings.epochs)
-    probes = timer.probes(robustness.PASSES) if timer else seen // 200
-    probes = max(math.ceil(16 / task.worth), math.floor(probes * task.cover))
     report = Report(
         title=folder.resolve().name,
         model=method.model,
@@ -127,9 +142,9 @@ def _finish(
         history=state.history,
         metrics=metrics | {"learned": learned},
         summary=summary,
-        settings=asdict(settings),
+        settings=asdict(method.settings),
         batch_size=trainer.pass_size,
-        probes=min(probes, 1000, 2**26 // math.prod(method.shape) + 1),
+        probes=_probes(method, timer),
     )
     storage.write(folder / run_folder.REPORT, report.html().encode(errors="replace"))
     say(f"report: {folder / run_folder.REPORT}")

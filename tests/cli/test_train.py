@@ -85,8 +85,10 @@ def test_the_kept_model_is_the_best_on_validation_data(tmp_path):
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["best_epoch"] == best["epoch"] < 8
     assert metrics["test_error"] == pytest.approx(100 - best["val_error"])
-    found = json.loads(succeeds("eval", run, "--split", "val", *QUICK))
-    assert found["val_loss"] == pytest.approx(best["val_loss"])
+    model = sf.load(run)  # the history has the loss before calibration
+    logits = model(torch.stack([model.preprocess(each) for each in x])).detach()
+    loss = TWO_CLASSES.scores(logits / metrics["calibration"]["scale"], 1 - y)["loss"]
+    assert loss == pytest.approx(best["val_loss"])
 
 
 def test_the_report_is_complete_self_contained_and_escaped(trained):
@@ -96,7 +98,7 @@ def test_the_report_is_complete_self_contained_and_escaped(trained):
     parser.handle_data = texts.append
     parser.feed((trained[0] / "report.html").read_text("utf-8"))
     names = [tag for tag, _ in tags]
-    assert names.count("svg") == 7
+    assert names.count("svg") == 4  # seven test samples give no curves under distortion
     assert names.count("img") == 4 * 3 + 6 * 2 + 1
     assert not {"script", "link", "i", "a"} & set(names)
     assert all(found["src"].startswith("data:image/png") for tag, found in tags if tag == "img")
@@ -131,7 +133,6 @@ def test_tensorboard_gets_the_history(trained):
 def test_the_default_is_the_embedded_digits(tmp_path, monkeypatch):
     few = digits.upright().subset(np.arange(0, 5000, 166))
     monkeypatch.setattr(digits, "upright", lambda: few)
-    monkeypatch.setattr(robustness, "curves", lambda *_: robustness.AMOUNTS)  # for speed
     monkeypatch.chdir(tmp_path)
     assert "MNIST digits" in succeeds("train", "--epochs", 1)
     (run,) = (tmp_path / "runs").iterdir()

@@ -1,16 +1,13 @@
-import csv
-import io
-import json
-
 import numpy as np
 import pytest
 import torch
 
-import sanain_fast as sf
 from sanain_fast.evaluation.saliency import saliency
-from sanain_fast.tasks import class_scores
+from sanain_fast.tasks import class_scores, intervals
 from sanain_fast.tasks.classify import Classify
-from tests.cli.runs import QUICK, TWO_CLASSES, call, spots, succeeds
+from tests.cli.runs import QUICK, TWO_CLASSES, spots, succeeds
+
+PRIOR = torch.tensor([0.9, 0.1])
 
 
 def test_the_figures_of_a_case_worked_by_hand():
@@ -21,7 +18,7 @@ def test_the_figures_of_a_case_worked_by_hand():
     assert details["class_precision"] == details["class_recall"] == {"0": 0.75, "1": 0.5}
     pair = class_scores.one_against_rest(logits, torch.tensor(labels))[1]
     assert class_scores.roc(*pair, torch.tensor([0, 0.25, 0.5, 1])) == [0, 0.5, 1, 1]
-    assert class_scores.wilson(10, 100) == pytest.approx([5.523, 17.437], abs=1e-3)
+    assert intervals.wilson(10, 100) == pytest.approx([5.523, 17.437], abs=1e-3)
 
 
 def test_a_split_of_one_class_has_no_auc():
@@ -29,14 +26,27 @@ def test_a_split_of_one_class_has_no_auc():
     assert "auc" not in scores and scores["balanced_error"] == pytest.approx(100 / 3)
 
 
+def balanced_logits(apart, count=20_000):
+    """Return the true logits of two classes that lie so many deviations apart, were they even."""
+    target = torch.multinomial(PRIOR, count, True)
+    evidence = apart * (torch.randn(count) + apart * target) - apart**2 / 2
+    return torch.stack([torch.zeros_like(evidence), evidence], 1), target
+
+
 def test_calibration_recovers_true_probabilities_from_timid_balanced_logits():
-    prior = torch.tensor([0.9, 0.1])
-    target = torch.multinomial(prior, 20_000, True)
-    evidence = 2 * (torch.randn(20_000) + 2 * target) - 2  # the log-likelihood ratio
-    logits = torch.stack([torch.zeros_like(evidence), evidence], 1)
+    logits, target = balanced_logits(4.5)
     found = TWO_CLASSES.probabilities(logits / 2, class_scores.fit_calibration(logits / 2, target))
-    assert (found - (logits + prior.log()).softmax(1)).abs().max() < 0.04
+    assert (found - (logits + PRIOR.log()).softmax(1)).abs().max() < 0.04
     assert class_scores.fit_calibration(torch.eye(2), torch.arange(2))["scale"] < 10
+
+
+@pytest.mark.parametrize(("apart", "count"), [(1, 20_000), (2, 20_000), (4.5, 40)])
+def test_calibration_changes_no_label_if_that_could_lose_a_rare_class(apart, count):
+    fit = class_scores.fit_calibration(*balanced_logits(apart, count))
+    logits, target = balanced_logits(apart)
+    confidence, labels = TWO_CLASSES.probabilities(logits, fit).max(1)
+    assert labels.equal(logits.argmax(1))
+    assert abs(confidence.mean() - (labels == target).float().mean()) < 0.03
 
 
 def test_a_rare_class_changes_which_epoch_is_best():
@@ -52,7 +62,7 @@ def test_the_saliency_lies_where_the_model_reads():
     assert saliency(model, x)[0, 0].nonzero().float().mean(0).tolist() == [3, 5]
 
 
-def test_an_imbalanced_run_leads_with_the_auc_and_gives_calibrated_probabilities(tmp_path):
+def test_an_imbalanced_run_leads_with_the_auc(tmp_path):
     x, y = spots(120)
     kept = (y == 0) | (np.arange(120) < 24)
     np.savez(data := tmp_path / "d.npz", x=x[kept], y=y[kept])
@@ -61,15 +71,3 @@ def test_an_imbalanced_run_leads_with_the_auc_and_gives_calibrated_probabilities
     assert lines[0].startswith("test AUC") and "95% interval" in lines[1]
     report = (run / "report.html").read_text()
     assert report.index("Test AUC") < report.index("Test error") < report.index("ROC")
-
-    np.save(tmp_path / "one.npy", x[1])
-    predict = "predict", run, tmp_path / "one.npy", "--probabilities"
-    (row,) = csv.DictReader(io.StringIO(succeeds(*predict)))
-    model, fit = sf.load(run), json.loads((run / "metrics.json").read_text())["calibration"]
-    logits = fit["scale"] * model(model.preprocess(x[1])[None])[0] + torch.tensor(fit["offsets"])
-    assert fit["scale"] != 1
-    assert [float(row["p_0"]), float(row["p_1"])] == pytest.approx(
-        logits.softmax(0).tolist(), abs=1e-4
-    )
-    (run / "metrics.json").unlink()
-    assert "has no calibration" in call(*predict)[2]

@@ -69,7 +69,7 @@ def test_it_goes_through_the_commands(train, tmp_path):
     assert found["test_closeness"] == pytest.approx(metrics["test_closeness"])
     page = (run / "report.html").read_text("utf-8")
     assert "<h2>&lt;Misses&gt;</h2><p>&lt;all&gt;</p>" in page
-    assert "Closeness against shear" in page
+    assert "Closeness under distortion" in page
 
     header, first, *_ = succeeds("predict", run, tmp_path / "d.npz", "--variance").splitlines()
     model = sf.load(run)
