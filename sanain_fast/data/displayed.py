@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sanain_fast.data import formats, series, tiff_colours, transparency
+from sanain_fast.data import anatomy, formats, series, tiff_colours, transparency
 from sanain_fast.data.formats import dicom, fits, nifti, picture, tiff
 from sanain_fast.data.raster import Raster
 from sanain_fast.data.tiff_colours import ALPHA, MULTIPLIED_ALPHA, Colours
@@ -38,8 +38,10 @@ def _tiff_colours(stored: Raster, colours: Colours) -> Raster:
 
 
 def _nifti(path: Path) -> Raster:
-    raster = nifti.volume(path, transparency.on_ground)
-    return nifti.squeezed(replace(raster, flattened=False))
+    """A slice keeps two of the volume's axes, which run to the right, the front and the top."""
+    raster = replace(nifti.volume(path, transparency.on_ground), flattened=False)
+    axes = nifti.slice_axes(raster)
+    return anatomy.as_slice(raster, *axes) if axes else raster
 
 
 def _fits(path: Path) -> Raster:
@@ -51,7 +53,7 @@ def _fits(path: Path) -> Raster:
 
 def read(path: Path) -> Raster:
     if path.is_dir():
-        return series.read(path, dicom.shown)
+        return series.read(path, dicom.shown, scouts=True)
     found = formats.found_in(path)
     with formats.reading(path, found.NAME):
         match found.NAME:

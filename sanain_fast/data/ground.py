@@ -1,11 +1,13 @@
 """Where an image lies on the Earth, by its GeoTIFF tags or by a world file beside it."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.TiffTags import DOUBLE
 
 from sanain_fast.data import pixels
 from sanain_fast.data.raster import Ground
@@ -13,9 +15,10 @@ from sanain_fast.data.raster import Ground
 PIXEL_SCALE, TIE_POINTS, TRANSFORMATION, KEYS = 33550, 33922, 34264, 34735
 _RASTER_TYPE, _GEOGRAPHIC_SYSTEM, _PROJECTED_SYSTEM = 1025, 2048, 3072  # among the keys
 _PIXEL_IS_POINT, _USER_DEFINED = 2, 32767
+_PLACE_IN_NOTES = re.compile(rb"<(SRS|GeoTransform|GCPList|GeodataXform)\b")
 _TO_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
-Tag = tuple[int, str, int, tuple[float, ...]]  # its code, type, length and value
+Tag = tuple[int, int, int, Any]  # its code, type, length and value
 
 
 def world_files(path: Path) -> Iterator[Path]:
@@ -23,6 +26,19 @@ def world_files(path: Path) -> Iterator[Path]:
     if len(suffix := path.suffix.lower()) > 2:
         for ending in (f".{suffix[1]}{suffix[-1]}w", f"{suffix}w", ".wld"):
             yield from (path.with_suffix(ending), path.with_suffix(ending.upper()))
+
+
+def other_sidecars(path: Path) -> list[Path]:
+    """Return the files beside an image that add to its place, and that are not read."""
+    if not path.suffix:
+        return []
+    endings = (".prj", ".tab", ".rpb", "_rpc.txt")
+    names = [path.stem + form for ending in endings for form in (ending, ending.upper())]
+    found = [file for file in map(path.with_name, names) if file.is_file()]
+    notes = path.with_name(f"{path.name}.aux.xml")  # which often holds only statistics
+    if notes.is_file() and _PLACE_IN_NOTES.search(notes.read_bytes()):
+        found.append(notes)
+    return found
 
 
 def _placed(matrix: NDArray[np.float64], system: int | None) -> Ground | None:
@@ -78,9 +94,9 @@ def as_tags(place: Ground) -> list[Tag]:
     (east_step, east_skew, east), (north_skew, north_step, north) = matrix.tolist()
     if east_skew == north_skew == 0 and north_step < 0:
         return [
-            (PIXEL_SCALE, "d", 3, (east_step, -north_step, 0)),
-            (TIE_POINTS, "d", 6, (0, 0, 0, east, north, 0)),
+            (PIXEL_SCALE, DOUBLE, 3, (east_step, -north_step, 0)),
+            (TIE_POINTS, DOUBLE, 6, (0, 0, 0, east, north, 0)),
         ]
     whole = np.diag([0.0, 0, 0, 1])
     whole[:2, [0, 1, 3]] = matrix
-    return [(TRANSFORMATION, "d", 16, tuple(whole.flat))]
+    return [(TRANSFORMATION, DOUBLE, 16, tuple(whole.flat))]

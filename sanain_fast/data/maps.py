@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from sanain_fast.data import formats
-from sanain_fast.data.formats import dicom, fits, nifti, npy, tiff
-from sanain_fast.data.libraries import science
+from sanain_fast.data import extensions, formats, ground, tiff_maps
+from sanain_fast.data.formats import dicom, fits, nifti, npy, picture, tiff
+from sanain_fast.data.libraries import science, without_warnings
 from sanain_fast.data.raster import Raster
 
-_EXACT_PICTURES = (".png", ".bmp")
-_GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+_DISTORTIONS = ("WCSDVARR", "D2IMARR", "WCS-TAB")  # extensions to which FITS coordinates refer
 _FITS_VALUE_KEYS = (
     "BSCALE",
     "BZERO",
@@ -41,82 +39,93 @@ Writer = Callable[[Path, Map], None]
 
 
 def _picture(path: Path, content: Map) -> None:
-    image = Image.fromarray(np.ascontiguousarray(content.values))
-    if content.palette is not None:
-        image.putpalette(content.palette.tobytes())
-    if content.no_data is None:
-        image.save(path)
-    elif path.suffix == ".png":  # GDAL takes the transparent value for no data
-        image.save(path, transparency=int(content.no_data))
-    else:
-        image.save(path, tiffinfo={tiff.GDAL_NODATA: f"{content.no_data:.17g}"})
+    assert content.source
+    image = picture.image_of(content.values, content.palette)
+    if path.suffix == ".tif":
+        return tiff_maps.through_pillow(path, image, content.no_data, content.raster.ground)
+    options: dict[str, Any] = {}
+    with formats.reading(content.source, (found := formats.found_in(content.source)).NAME):
+        if found.NAME == dicom.NAME:
+            dots = dicom.dots_per_inch(dicom.header(content.source))
+        else:
+            dots = picture.dots_per_inch(content.source)
+    if dots:
+        options["dpi"] = dots
+    if content.no_data is not None:  # GDAL takes a PNG's transparent value for no data
+        options["transparency"] = int(content.no_data)
+    image.save(path, **options)
 
 
 def _tiff(path: Path, content: Map) -> None:
     assert content.source
-    if not tiff.has_libraries():
-        return _picture(path, content)
-    library, values, options = science("tifffile"), content.values, {}
-    with library.TiffFile(content.source, _multifile=False) as file:
-        tags = [tag.astuple() for tag in file.pages.first.tags if tag.code in _GEOTIFF_TAGS]
-    if content.no_data is not None:
-        tags.append((tiff.GDAL_NODATA, "s", 0, f"{content.no_data:.17g}", True))
-    metadata: dict[str, Any] = {"axes": "ZYX"[-values.ndim :]}
-    if (spacing := content.raster.spacing) and values.dtype.name in ("uint8", "uint16", "float32"):
-        metadata |= {"spacing": spacing[0], "unit": "mm"}
-        options = {"imagej": True, "resolution": (1 / spacing[2], 1 / spacing[1])}
-    colours = None if content.palette is None else content.palette.T.astype(np.uint16) * 257
-    library.imwrite(
-        path,
-        values,
-        photometric="minisblack" if colours is None else "palette",
-        colormap=None if options else colours,
-        metadata=metadata,
-        extratags=tags,
-        **options,
-    )
+    tiff_maps.write(path, content.values, content.source, content.palette, content.no_data)
 
 
 def _nifti(path: Path, content: Map) -> None:
     assert content.source
-    nifti.write(path, content.values, content.source)
+    nifti.write(path, content.values, content.source, content.raster.turn)
 
 
 def _placed(path: Path, content: Map) -> None:
-    nibabel, affine = science("nibabel"), content.raster.affine
-    placed = np.eye(4) if affine is None else affine
-    image = nibabel.Nifti1Image(content.values, placed, dtype=content.values.dtype)
+    """Write the map of a DICOM volume or slice as NIfTI."""
+    values, raster = content.values, content.raster
+    affine = np.eye(4) if raster.affine is None else raster.affine
+    if values.ndim == 2:  # with its columns first, as ITK holds a slice
+        values, affine = values.T[..., None], affine[:, [1, 0, 2, 3]] * [1, 1, -1, 1]
+    image = science("nibabel").Nifti1Image(values, affine, dtype=values.dtype)
+    # ITK cannot hold the shear of a tilted gantry, and then takes the qform.
+    image.header.set_qform(affine if raster.rigid is None else raster.rigid, "scanner")
     image.header.set_xyzt_units("mm")
     image.to_filename(path)
 
 
 def _fits(path: Path, content: Map) -> None:
-    library = science("astropy.io.fits")
-    with library.open(content.source) as units:
-        header = next(u.header for u in units if u.is_image and u.shape and all(u.shape)).copy()
+    assert content.source
+    library, values = science("astropy.io.fits"), content.values
+    with without_warnings(), fits.opened(content.source) as units:
+        (first, *_), _ = extensions.sorted_out(fits.images(units))
+        header, shape = first.header.copy(), first.shape
+    with without_warnings(), fits.opened(formats.parted(content.source)[0]) as units:
+        tables = [unit.copy() for unit in units if unit.name in _DISTORTIONS]
     for key in _FITS_VALUE_KEYS:
         header.remove(key, ignore_missing=True)
-    unit = library.PrimaryHDU(content.values, header)
-    if content.no_data is not None and content.values.dtype.kind in "iu":
+    if values.size == np.prod(shape):  # the coordinates count the axes of length 1 too
+        values = values.reshape(shape)
+    unit = library.PrimaryHDU(values, header)
+    if content.no_data is not None and values.dtype.kind in "iu":
         unit.header["BLANK"] = int(content.no_data) - int(unit.header.get("BZERO", 0))
-    unit.writeto(path, "silentfix+ignore", overwrite=True)
+    library.HDUList([unit, *tables]).writeto(path, "silentfix+ignore", overwrite=True)
 
 
 def _npy(path: Path, content: Map) -> None:
     np.save(path, content.values)
 
 
+def _is_placed_slice(source: Path) -> bool:
+    with formats.reading(source, dicom.NAME):
+        return dicom.place(dicom.header(source)) is not None
+
+
 def writer(source: Path | None, axes: int, dtype: np.dtype[Any]) -> tuple[str, Writer]:
-    """Return the suffix and the writer. A format that cannot hold the values has a stand-in."""
+    """Return the suffix and the writer.
+
+    A format that cannot hold the values, or their place, has a stand-in. A map is one file.
+    """
     if source is None:
         return ".npy", _npy
     kind = dicom.NAME if source.is_dir() else formats.found_in(source).NAME
-    own = source.name[len(formats.stem(source)) :].lower()
+    file = formats.parted(source)[0]
+    own = file.name[len(formats.stem(file)) :].lower()
     for module, write in ((nifti, _nifti), (tiff, _tiff), (fits, _fits), (npy, _npy)):
         if kind == module.NAME:
             return own if own in module.SUFFIXES[:2] else module.SUFFIXES[0], write
-    if axes == 3:
+    if axes == 3 or (kind == dicom.NAME and not source.is_dir() and _is_placed_slice(source)):
         return ".nii.gz", _placed
-    if dtype == np.uint8:
-        return own if own in _EXACT_PICTURES else ".png", _picture
-    return ".png" if dtype == np.uint16 else ".tif", _picture
+    if ground.beside(source) or dtype not in (np.uint8, np.uint16):
+        return ".tif", _picture
+    return ".bmp" if own == ".bmp" and dtype == np.uint8 else ".png", _picture
+
+
+def left_behind(source: Path | None) -> list[Path]:
+    """Return the files beside a sample that help to place it, and that its map goes without."""
+    return ground.other_sidecars(source) if source and source.is_file() else []

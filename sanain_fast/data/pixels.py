@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The TIFF and EXIF orientations whose axes are swapped, then whose columns and rows are reversed.
-_SWAPPED, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+SWAPPED, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
 def upright(values: NDArray[Any], orientation: object) -> NDArray[Any]:
     """Apply a TIFF or EXIF orientation to [..., height, width, bands]. An invalid one is none."""
-    if orientation in _SWAPPED:
+    if orientation in SWAPPED:
         values = values.swapaxes(-3, -2)
     if orientation in _MIRRORED:
         values = np.flip(values, -2)
@@ -26,13 +26,13 @@ def as_stored(values: NDArray[Any], orientation: object) -> NDArray[Any]:
 
 def stored_places(orientation: object, shape: tuple[int, ...]) -> NDArray[np.float64]:
     """Return the map from an upright (row, column, 1) to that of an image stored in `shape`."""
-    height, width = shape[::-1] if orientation in _SWAPPED else shape
+    height, width = shape[::-1] if orientation in SWAPPED else shape
     places = np.eye(3)
     if orientation in _UPSIDE_DOWN:
         places[0] = -1, 0, height - 1
     if orientation in _MIRRORED:
         places[1] = 0, -1, width - 1
-    return places[[1, 0, 2]] if orientation in _SWAPPED else places
+    return places[[1, 0, 2]] if orientation in SWAPPED else places
 
 
 def inverted(values: NDArray[Any], bits: int) -> NDArray[Any]:

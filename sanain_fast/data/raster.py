@@ -44,6 +44,18 @@ class Ground(NamedTuple):
     system: int | None
 
 
+class Slices(NamedTuple):
+    """How a volume was made of a scanner's slices, which may have been unevenly apart.
+
+    Attributes:
+        axis: that along which they follow each other.
+        nearest: for each index along it, the number of the nearest of those slices, from 0.
+    """
+
+    axis: int
+    nearest: NDArray[np.intp]
+
+
 @dataclass(frozen=True)
 class Raster:
     """A sample's values, and what its file says of them.
@@ -57,10 +69,14 @@ class Raster:
         flattened: whether the file had transparent pixels.
         affine: maps a scan's indices to millimetres towards the right, front and top. The third
             index of a single slice is 0.
-        turn: how its stored axes were swapped and flipped, if they were.
+        turn: how its stored axes were swapped and flipped, if they were. A NIfTI file that is
+            a slice, or that has no place, always has it.
         palette: a mask's colour for each stored value, as [values, 3].
         ground: its place on a map.
         alternative: where the last band may be alpha or data, the sample read in the other way.
+        rigid: the affine without shear, by which ITK's programs place a scan.
+        slices: for a volume of DICOM slices, where they went.
+        unread: the names of the file's other images, which are no part of this sample.
     """
 
     values: NDArray[Any]
@@ -73,10 +89,18 @@ class Raster:
     palette: NDArray[np.uint8] | None = None
     ground: Ground | None = None
     alternative: "Raster | None" = None
+    rigid: NDArray[np.float64] | None = None
+    slices: Slices | None = None
+    unread: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
             raise ValueError(f"it holds {self.values.dtype} values, but only real numbers are read")
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """An arranged sample's shape, without its bands."""
+        return self.values.shape[:-1]
 
     def arranged(self, axes: int | None = None, channels: int | None = None) -> "Raster":
         """Return it as [*spatial, bands], as far as is known of the model's axes and channels."""
@@ -117,6 +141,8 @@ class Raster:
             spacing=None,
             affine=None,
             turn=None,
+            rigid=None,
+            slices=None,
             alternative=None,
         )
 

@@ -11,6 +11,7 @@ import numpy as np
 from sanain_fast.data import formats
 from sanain_fast.data.formats import dicom
 from sanain_fast.data.raster import Raster, check_size
+from sanain_fast.data.stacking import Place
 from sanain_fast.data.tree import entries
 
 _KIND = "a DICOM series"
@@ -28,7 +29,7 @@ def _header(path: Path) -> Any:
 
 def any_stack(paths: Sequence[Path], placed: bool) -> bool:
     """Say whether any two files are slices of one series and, if `placed`, lie one on the other."""
-    first: dict[str, dicom.Place | None] = {}
+    first: dict[str, Place | None] = {}
     for path in paths:
         with suppress(ValueError, OSError), formats.reading(path, dicom.NAME):  # reported when read
             facts = dicom.header(path)
@@ -44,9 +45,11 @@ def any_stack(paths: Sequence[Path], placed: bool) -> bool:
     return False
 
 
-def read(folder: Path, rule: dicom.ColourRule = dicom.sample) -> Raster:
+def read(folder: Path, rule: dicom.ColourRule = dicom.sample, scouts: bool = False) -> Raster:
     headers = {path: _header(path) for path in slices_among(entries(folder))}
     headers = {path: facts for path, facts in headers.items() if "Rows" in facts}  # no reports
+    if not scouts and not all(map(dicom.is_scout, headers.values())):
+        headers = {path: facts for path, facts in headers.items() if not dicom.is_scout(facts)}
     with formats.reading(folder, _KIND):
         if len(headers) < 2:
             raise ValueError(f"a volume needs several DICOM images, and it holds {len(headers)}")
@@ -56,7 +59,7 @@ def read(folder: Path, rule: dicom.ColourRule = dicom.sample) -> Raster:
         if (shapes[:, 1:] != shapes[0, 1:]).any():
             raise ValueError("its slices differ in size")
         check_size([int(shapes[:, 0].sum()), *shapes[0, 1:].tolist()])
-        numbers = {path: facts.get("InstanceNumber") or 0 for path, facts in headers.items()}
+        numbers = {path: dicom.number(facts) for path, facts in headers.items()}
         if len(set(numbers.values())) < len(numbers) and not all(
             map(dicom.place, headers.values())
         ):
@@ -66,7 +69,7 @@ def read(folder: Path, rule: dicom.ColourRule = dicom.sample) -> Raster:
         with formats.reading(path, dicom.NAME):
             found += dicom.frames(path, headers[path], rule)
     with formats.reading(folder, _KIND):
-        return dicom.stacked(found)
+        return dicom.stacked(found, rule)
 
 
 def read_labels(folder: Path) -> Raster:

@@ -66,6 +66,28 @@ def save_series(folder, volume, spacing=(1, 1, 1), **attributes):
     return folder
 
 
+def save_slices(folder, slices, heights, cosines=AXIAL):
+    """Write [slices, rows, columns], numbered in their order, with pixels of 1 mm."""
+    for index, (values, height) in enumerate(zip(slices, heights, strict=True)):
+        save_dicom(
+            folder / f"{index}.dcm",
+            values,
+            ImagePositionPatient=[3, 4, height],
+            ImageOrientationPatient=[round(cosine, 8) for cosine in cosines],
+            InstanceNumber=index + 1,
+        )
+    return folder
+
+
+def geotiff_tags(east=500_000, north=4_000_000, step=10, system=32633):
+    keys = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, system)
+    return [
+        (33550, "d", 3, (step, step, 0)),
+        (33922, "d", 6, (0, 0, 0, east, north, 0)),
+        (34735, "H", 12, keys),
+    ]
+
+
 def read(source, seed=0, **hints):
     return sources.complete(sources.read(str(source), hints=Hints(**hints)), str(source), seed)
 

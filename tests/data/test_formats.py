@@ -156,6 +156,48 @@ def test_fits_extensions_are_bands_and_tables_are_not_images(tmp_path):
     assert "holds no image" in refusal(tmp_path / "b.fits")
 
 
+def test_a_fits_sample_is_one_detectors_science_plane(tmp_path):
+    path, planes, units = tmp_path / "a.fits", noise((2, 3, 5, 6), "f4"), [fits.PrimaryHDU()]
+    for chip, own in enumerate(planes, 1):
+        names = zip(("SCI", "ERR", "DQ"), own, strict=True)
+        units += [fits.ImageHDU(plane, name=name, ver=chip) for name, plane in names]
+    fits.HDUList(units).writeto(path)
+    raster = formats.read(path)
+    assert_array_equal(raster.values, planes[0, 0, ..., None])
+    assert raster.unread == (f"{path}[SCI,2]",)
+    for part, plane in (("SCI,2", planes[1, 0]), ("4", planes[1, 0]), ("err", planes[0, 1])):
+        named = formats.read(f"{path}[{part}]")
+        assert_array_equal(named.values, plane[..., None])
+        assert not named.unread
+    assert formats.stem(tmp_path / "a.fits.gz[SCI,2]") == "a_SCI_2"
+    assert "no extension [SCI,3], only [PRIMARY] [SCI,1]" in refusal(f"{path}[SCI,3]")
+
+
+@pytest.mark.parametrize(
+    ("name", "cards", "bands"),
+    [
+        ("R", {}, 2),
+        ("R", {"CRPIX1": 0.4}, 2),
+        ("G", {"FILTER": "r"}, 2),
+        ("R", {"CRVAL2": 2.1}, 1),
+        ("R", {"CRPIX1": -2048}, 1),
+        ("R", {"CCDNUM": 2}, 1),
+        ("CCD2", {}, 1),
+    ],
+)
+def test_fits_extensions_are_bands_only_if_they_show_one_sky(tmp_path, name, cards, bands):
+    sky = {"CRVAL1": 150, "CRVAL2": 2, "CD1_1": -1e-4, "CD2_2": 1e-4, "CCDNUM": 1}
+    units = [
+        fits.ImageHDU(VOLUME[2], name="G_VARIANCE"),
+        fits.ImageHDU(VOLUME[0], fits.Header(sky), "G"),
+        fits.ImageHDU(VOLUME[1], fits.Header(sky | cards), name),
+    ]
+    fits.HDUList([fits.PrimaryHDU(), *units]).writeto(tmp_path / "a.fits")
+    raster = formats.read(tmp_path / "a.fits")
+    assert_array_equal(raster.values, np.dstack(VOLUME[:bands]))
+    assert len(raster.unread) == 2 - bands
+
+
 WRITERS = {
     "a.tif": tifffile.imwrite,
     "a.nii": save_nifti,

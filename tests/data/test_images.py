@@ -84,6 +84,12 @@ def test_a_drawing_shows_against_its_ground(tmp_path, suffix, ink, ground):
     assert_reads_as(path, expected)
 
 
+def test_a_fourth_image_in_a_png_is_kept(tmp_path):
+    Image.fromarray(values := np.dstack([COLOUR, GREY])).save(tmp_path / "a.png")
+    assert_array_equal(formats.read(tmp_path / "a.png").values, values)
+    assert_reads_as(tmp_path / "a.png", (COLOUR * (GREY[..., None] / 255)).round().astype("u1"))
+
+
 def test_fax_compression(tmp_path):
     Image.fromarray(GREY > 99).save(tmp_path / "a.tif", compression="group4")
     assert_reads_as(tmp_path / "a.tif", (GREY > 99) * np.uint8(255))

@@ -78,6 +78,45 @@ def test_a_fourth_band_is_kept_whatever_it_is_called(path, kind, dtype):
         assert_holds(path, values)
 
 
+@pytest.mark.parametrize(("dtype", "guessed"), [("u1", 3), ("u2", 4)])
+def test_the_model_decides_on_a_band_that_may_be_alpha(path, dtype, guessed):
+    opaque = noise((6, 8, 4), dtype)
+    opaque[..., 3] = np.iinfo(dtype).max
+    for values in (opaque, opaque * (np.arange(8) > 1)[:, None], opaque * False):
+        tifffile.imwrite(path, values)
+        raster = formats.read(path)
+        assert raster.arranged().values.shape[-1] == guessed
+        assert_array_equal(raster.arranged(2, 4).values, values)
+        assert raster.arranged(2, 3).values.shape[-1] == 3
+        if values.any():
+            assert_array_equal(raster.arranged(2, 3).values, values[..., :3])
+
+
+@pytest.mark.parametrize("extra", [True, False])
+def test_a_display_table_leaves_a_measurement_alone(path, monkeypatch, extra):
+    if not extra:
+        monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    values, mixed, blue = noise((6, 8), "u1"), noise((3, 256), "u2"), np.zeros((3, 256), "u2")
+    blue[2] = 256 * np.arange(256)
+    for table, imagej in ((blue, True), (blue, False), (mixed, True)):
+        tifffile.imwrite(path, values, imagej=imagej, colormap=table)
+        assert_holds(path, values)
+    tifffile.imwrite(path, values, colormap=mixed)  # a picture in indexed colour
+    assert_holds(path, (mixed.T >> 8).astype("u1")[values])
+
+    inverting = {"photometric": "miniswhite", "metadata": None}
+    tifffile.imwrite(path, values, description="ImageJ=1.54f\n", **inverting)
+    assert_holds(path, values)
+    tifffile.imwrite(path, values, **inverting)  # a scan
+    assert_holds(path, 255 - values)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_signed_values_have_no_white_to_invert_from(path, dtype):
+    tifffile.imwrite(path, values := noise((6, 8), dtype), photometric="miniswhite")
+    assert_holds(path, values)
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_orientation(path, orientation):
     tifffile.imwrite(path, noise((6, 8), "u1"), extratags=[(274, "H", 1, orientation)])

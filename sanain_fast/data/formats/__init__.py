@@ -1,6 +1,7 @@
 """The one reader of samples' files. Each module here is a `Format`, and is found by being here."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +14,7 @@ from sanain_fast.data.libraries import without_warnings
 from sanain_fast.data.raster import Raster
 
 _HEAD_BYTES = 512
+_EXTENSION = re.compile(r"(.+\.(?:fits?|fts|fz)(?:\.gz)?)\[([^][]+)\]", re.IGNORECASE)
 
 
 class Format(Protocol):
@@ -34,13 +36,23 @@ def _formats() -> list[Format]:
     return [cast(Format, import_module(module.name)) for module in modules]
 
 
+def parted(path: Path) -> tuple[Path, str | None]:
+    """Return the file of a path such as a.fits[SCI,2], and the FITS extension that it names."""
+    if found := _EXTENSION.fullmatch(path.name):
+        return path.with_name(found[1]), found[2]
+    return path, None
+
+
 def by_name(path: Path) -> Format | None:
-    name = path.name.lower()
+    name = parted(path)[0].name.lower()
     return next((each for each in _formats() if name.endswith(each.SUFFIXES)), None)
 
 
 def stem(path: Path) -> str:
     """Return a file's name without its format's suffix, which may be double, as .nii.gz is."""
+    file, part = parted(path)
+    if part is not None:
+        return "_".join([stem(file), *re.findall(r"\w+", part)])
     name, found = path.name, by_name(path)
     endings = [len(end) for end in found.SUFFIXES if name.lower().endswith(end)] if found else []
     return name[: len(name) - max(endings, default=0)]
@@ -78,6 +90,7 @@ def reading(path: object, kind: str) -> Iterator[None]:
 
 def found_in(path: Path) -> Format:
     """Return the format that a file is read as. Content outranks the suffix."""
+    path = parted(path)[0]
     if path.stat().st_size == 0:
         raise ValueError(f"{path}: the file is empty")
     if (found := _by_content(path) or by_name(path)) is None:

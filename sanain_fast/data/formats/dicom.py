@@ -2,42 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data import anatomy, pixels
+from sanain_fast.data import pixels, stacking
 from sanain_fast.data.libraries import science
 from sanain_fast.data.raster import Raster, check_size
+from sanain_fast.data.stacking import Frame, Place
 
 NAME = "DICOM"
 SUFFIXES = (".dcm", ".dicom", ".ima")
-_TO_RAS = np.diag([-1.0, -1.0, 1.0])  # DICOM's axes run to the left, the back and the top
-_UNEVEN = 0.1  # of a step between slices
-_SAME_DIRECTION = 1e-3
 _CALIBRATED = ("CT", "PT", "NM")  # modalities whose values are densities, activities or counts
 
 # Is given a file's stored [frames, rows, columns, samples] and its attributes.
 ColourRule = Callable[[NDArray[Any], Any], NDArray[Any]]
-
-
-class Place(NamedTuple):
-    """Where a frame lies in the patient."""
-
-    corner: NDArray[np.float64]
-    directions: NDArray[np.float64]  # down the rows, and along them
-    spacing: NDArray[np.float64]  # likewise
-
-    def parallel(self, other: "Place") -> bool:
-        return np.allclose(self.directions, other.directions, atol=_SAME_DIRECTION)
-
-
-class Frame(NamedTuple):
-    values: NDArray[Any]  # [rows, columns, bands]
-    missing: NDArray[np.bool_]
-    place: Place | None
 
 
 def holds(head: bytes) -> bool:
@@ -58,6 +40,23 @@ def shape(facts: Any) -> list[int]:
         raise ValueError("it holds no image")
     count = int(facts.get("NumberOfFrames") or 1)
     return [count, facts.Rows, facts.Columns, facts.get("SamplesPerPixel") or 1]
+
+
+def number(facts: Any) -> int:
+    return int(facts.get("InstanceNumber") or 0)
+
+
+def dots_per_inch(facts: Any) -> tuple[float, float] | None:
+    """Return the resolution across and down an image, if its header gives one."""
+    spacing = facts.get("PixelSpacing") or facts.get("ImagerPixelSpacing")
+    if np.size(spacing) != 2 or min(spacing) <= 0:
+        return None
+    return 25.4 / spacing[1], 25.4 / spacing[0]
+
+
+def is_scout(facts: Any) -> bool:
+    """Say whether it is the overview on which a scan was planned."""
+    return "LOCALIZER" in (facts.get("ImageType") or ())
 
 
 def _group(facts: Any, frame: int, name: str) -> Any:
@@ -113,6 +112,7 @@ def palette(facts: Any) -> NDArray[np.uint8] | None:
 
 def frames(path: Path, facts: Any, rule: ColourRule) -> list[Frame]:
     library = science("pydicom.pixels")
+    import_module("sanain_fast.data.dicom_codecs")  # which adds its decoders to pydicom's
     count, rows, columns, samples = shape(facts)
     dataset = science("pydicom").dcmread(path)
     stored = library.pixel_array(dataset).reshape(count, rows, columns, samples)
@@ -129,46 +129,19 @@ def frames(path: Path, facts: Any, rule: ColourRule) -> list[Frame]:
         if values.shape[-1] == 1 and (rescaled or scale.get("ModalityLUTSequence")):
             values = library.apply_modality_lut(values, scale)
         gaps = np.broadcast_to(missing[index], values.shape)
-        found.append(Frame(values, gaps, place(facts, index)))
+        found.append(Frame(values, gaps, place(facts, index), number(facts)))
     return found
 
 
-def _along(places: Sequence[Place]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Return the order of the slices, and the step from one to the next."""
-    if not all(places[0].parallel(other) for other in places):
-        raise ValueError("its slices are not parallel")
-    corners = np.array([each.corner for each in places])
-    heights = corners @ np.cross(*places[0].directions)
-    order = heights.argsort()
-    gaps = np.diff(heights[order])
-    if gaps.min() <= _UNEVEN * gaps.mean():
-        raise ValueError("several slices lie at one position, as in a series over time or echoes")
-    if np.ptp(gaps) > _UNEVEN * gaps.mean():
-        raise ValueError(
-            f"its slices are from {gaps.min():g} to {gaps.max():g} mm apart; is one missing?"
-        )
-    return order, (corners[order[-1]] - corners[order[0]]) / len(gaps)
-
-
-def stacked(slices: Sequence[Frame]) -> Raster:
-    """Return the volume of these frames: by their places or, if they have none, in this order."""
-    values = np.stack([each.values for each in slices])
-    missing = np.stack([each.missing for each in slices])
-    places = [each.place for each in slices if each.place]
-    if len(places) < len(slices):
-        return Raster(values, 3, missing)
-    order, step = _along(places)
-    steps = np.stack([step, *(places[0].directions * places[0].spacing[:, None])], 1)
-    affine = np.eye(4)
-    affine[:3] = _TO_RAS @ np.column_stack([steps, places[order[0]].corner])
-    return anatomy.oriented(values[order], affine, missing[order])
+def stacked(slices: Sequence[Frame], rule: ColourRule) -> Raster:
+    return stacking.stacked(slices, blend=rule is not labels)
 
 
 def read(path: Path, rule: ColourRule = sample) -> Raster:
     facts = header(path)
     check_size(sides := shape(facts), sides[1] * sides[2])
     found = frames(path, facts, rule)
-    return stacked(found) if len(found) > 1 else Raster(found[0].values, 2, found[0].missing)
+    return stacked(found, rule) if len(found) > 1 else stacking.single(found[0])
 
 
 def read_labels(path: Path) -> Raster:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sanain_fast.data import extensions, formats
 from sanain_fast.data.libraries import science
 from sanain_fast.data.raster import Raster, check_size
 
@@ -21,14 +22,15 @@ def holds(head: bytes) -> bool:
 
 @contextmanager
 def opened(path: Path, ignore_blank: bool = False) -> Iterator[Any]:
-    fits = science("astropy.io.fits")
-    with path.open("rb") as file, fits.open(file, memmap=False, ignore_blank=ignore_blank) as units:
-        yield units
+    """Yield the file's units, or the one that the path names, as in a.fits[SCI,2]."""
+    fits, (name, part) = science("astropy.io.fits"), formats.parted(path)
+    with name.open("rb") as file, fits.open(file, memmap=False, ignore_blank=ignore_blank) as units:
+        yield units if part is None else [extensions.named(units, part)]
 
 
 def images(units: Any) -> list[Any]:
     """Return the units that hold pixels. Only their headers are read."""
-    found = []
+    found: list[Any] = []
     for unit in units:
         if unit.is_image and unit.shape and all(unit.shape):
             if not found:  # before the search for the next header reads through its data
@@ -56,20 +58,17 @@ def stacked(bands: list[Any]) -> Raster:
     return Raster(planes[0])
 
 
-def _bands(units: Any) -> list[Any]:
-    first, *others = images(units)
-    return [first, *(unit for unit in others if unit.shape == first.shape)]
-
-
 def read(path: Path) -> Raster:
     with opened(path) as units:
-        return stacked(_bands(units))
+        bands, others = extensions.sorted_out(images(units))
+        unread = tuple(f"{path}[{extensions.name_of(unit, units)}]" for unit in others)
+        return replace(stacked(bands), unread=unread)
 
 
 def read_labels(path: Path) -> Raster:
     """Keep whole numbers whole: BLANK pixels are marked as missing, and not made NaN."""
     with opened(path, ignore_blank=True) as units:
-        bands = _bands(units)
+        bands, _ = extensions.sorted_out(images(units))
         blanks = np.array([_blank(unit.header) for unit in bands])  # decoding rewrites the header
         raster = stacked(bands)
     missing = raster.values == blanks

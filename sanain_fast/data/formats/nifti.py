@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +30,21 @@ def _opened(path: Path) -> Any:
         return science("nibabel").load(path, mmap=False)
 
 
-def _affine(image: Any) -> NDArray[np.float64]:
+def _in_millimetres(affine: NDArray[Any], header: Any) -> NDArray[np.float64]:
+    return np.diag([_MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)] * 3 + [1]) @ affine
+
+
+def _oriented(values: NDArray[Any], image: Any) -> Raster:
     header = image.header
-    placed = header["sform_code"] or header["qform_code"]
-    affine = image.affine.copy() if placed else np.diag([*header["pixdim"][1:4].tolist(), 1])
-    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)
-    return affine
+    if not (header["sform_code"] or header["qform_code"]):
+        steps = _in_millimetres(np.diag([*header["pixdim"][1:4].tolist(), 1]), header)
+        return replace(anatomy.oriented(values, steps), affine=None, turn=anatomy.AS_STORED)
+    rigid = None
+    with suppress(ValueError, science("nibabel.spatialimages").HeaderDataError):
+        # Beside an sform, the qform is often left invalid.
+        if header["qform_code"] and anatomy.spans(qform := header.get_qform()):
+            rigid = _in_millimetres(qform, header)
+    return anatomy.oriented(values, _in_millimetres(image.affine, header), rigid=rigid)
 
 
 def _values(stored: Any) -> NDArray[Any]:
@@ -57,27 +68,44 @@ def volume(path: Path, alpha: Callable[[Raster], Raster]) -> Raster:
     colours = values.dtype.names or ()
     if colours:
         values = structured_to_unstructured(values)
-    raster = anatomy.oriented(values.reshape(*(*image.shape, 1, 1)[:3], -1), _affine(image))
+    raster = _oriented(values.reshape(*(*image.shape, 1, 1)[:3], -1), image)
     return alpha(raster) if len(colours) == 4 else raster
 
 
-def squeezed(raster: Raster) -> Raster:
+def slice_axes(raster: Raster) -> list[int] | None:
+    """Return the two axes in the plane of a volume that is one voxel thick."""
     sides = raster.values.shape[:3]
-    return Raster(raster.values.squeeze(sides.index(1)), 2) if 1 in sides else raster
+    return [axis for axis in range(3) if axis != sides.index(1)] if 1 in sides else None
+
+
+def _is_bare_array(raster: Raster) -> bool:
+    """Say whether the header gives no more than the size of a voxel."""
+    if raster.affine is None:
+        return True
+    return raster.turn is None and np.array_equal(raster.affine, np.diag(raster.affine.diagonal()))
+
+
+def _sample(raster: Raster) -> Raster:
+    """Lay a slice as DICOM does, so that it runs to the patient's left, back or feet."""
+    if (axes := slice_axes(raster)) is None:
+        return raster
+    if _is_bare_array(raster):
+        return anatomy.as_slice(raster, *axes)
+    return anatomy.as_slice(raster, axes[1], axes[0], -1)
 
 
 def read(path: Path) -> Raster:
-    return squeezed(volume(path, transparency.of_measurements))
+    return _sample(volume(path, transparency.of_measurements))
 
 
 def read_labels(path: Path) -> Raster:
-    return squeezed(volume(path, transparency.of_labels))
+    return _sample(volume(path, transparency.of_labels))
 
 
-def write(path: Path, values: NDArray[Any], like: Path) -> None:
-    """Save one value for each voxel that `read` gives of `like`, in its order and geometry."""
+def write(path: Path, values: NDArray[Any], like: Path, turn: tuple[float, ...] | None) -> None:
+    """Save one value for each voxel of `like`, which was read with this turn, in its geometry."""
     image = _opened(like)
-    stored = anatomy.restored(values, _affine(image), (*image.shape, 1, 1)[:3])
+    stored = anatomy.restored(values, turn)
     header = image.header.copy()
     header.set_data_dtype(values.dtype)
     header.set_intent("none")

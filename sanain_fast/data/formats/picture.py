@@ -32,7 +32,8 @@ def holds(head: bytes) -> bool:
 def opened(path: Path, formats: tuple[str, ...]) -> Iterator[Image.Image]:
     """Read the header alone, and check the size."""
     try:
-        with Image.open(path, formats=formats) as image:
+        # Given a path, Pillow would map a turned TIFF into memory with its sides swapped.
+        with path.open("rb") as file, Image.open(file, formats=formats) as image:
             check_size(image.size, image.width * image.height)
             yield image
     except Image.DecompressionBombError:
@@ -107,14 +108,14 @@ def _values(image: Image.Image) -> NDArray[Any]:
     return values
 
 
-def orientation(image: Image.Image) -> object:
+def _orientation(image: Image.Image) -> object:
     with suppress(Exception):  # damaged EXIF leaves the pixels good
         return image.getexif().get(ExifTags.Base.Orientation)
     return None
 
 
 def _raster(image: Image.Image, values: NDArray[Any], place: Ground | None = None) -> Raster:
-    turn = orientation(image)
+    turn = _orientation(image)
     place = ground.upright(place, turn, values.shape[:2])
     return Raster(pixels.upright(np.atleast_3d(values), turn), 2, ground=place)
 
@@ -128,3 +129,20 @@ def palette(path: Path) -> NDArray[np.uint8] | None:
         if image.mode == "P":
             return np.array(image.getpalette(), np.uint8).reshape(-1, 3)
     return None
+
+
+def image_of(values: NDArray[Any], colours: NDArray[np.uint8] | None) -> Image.Image:
+    """Return [height, width] for saving. Only 8-bit values can have a palette."""
+    image = Image.fromarray(np.ascontiguousarray(values))
+    if colours is not None and values.dtype == np.uint8:
+        image.putpalette(colours[:256].tobytes())
+    return image
+
+
+def dots_per_inch(path: Path) -> tuple[float, float] | None:
+    """Return the resolution across and down the upright picture, if its file gives one."""
+    with opened(path, _PILLOW_FORMATS) as image:
+        if not (dots := image.info.get("dpi")) or not all(0 < side < 1e8 for side in dots):
+            return None
+        across, down = map(float, dots)
+        return (down, across) if _orientation(image) in pixels.SWAPPED else (across, down)
