@@ -8,13 +8,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data import files, fitting, remarks, table
-from sanain_fast.data.dataset import Data, Hints, Request, Split, Strata, hold_out
+from sanain_fast.data import files, fitting, remarks, splitting, table
+from sanain_fast.data.dataset import Data, Hints, Indices, Request, Split, Strata
 from sanain_fast.data.preprocessing import Preprocessing
 from sanain_fast.data.statistics import matched
 
@@ -116,11 +118,10 @@ def read(
         )
         finish = padded.with_margin
     if hints.targets not in (None, data.targets):
+        folder = ", or a folder of images beside one of masks" if hints.targets == "mask" else ""
         raise ValueError(
             f"{source}: it gives each sample {_TARGETS[data.targets]}, but the task needs "
-            f"{_TARGETS[hints.targets]}, from a table or an .npz"
-            + ", or a folder of images beside one of masks"
-            * (hints.targets == "mask")
+            f"{_TARGETS[hints.targets]}, from a table or an .npz{folder}"
         )
     splits = {name: replace(split, finish=finish) for name, split in data.splits.items()}
     return replace(data, splits=splits, preprocessing=padded, hints=hints)
@@ -162,6 +163,33 @@ def _check_groups(splits: Mapping[str, Split], source: str) -> None:
                 )
 
 
+def _present(labels: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Return the pairs of a sample and a class that it has, as two columns."""
+    if labels.ndim == 1:
+        return np.arange(len(labels)), labels
+    samples, classes = np.nonzero(labels)
+    return samples, classes
+
+
+def _cut(data: Data, whole: Split, seed: int, strata: Strata, spare: int) -> tuple[Split, Split]:
+    """Return the rest and a new split. The rest keeps `spare` samples or groups of each class."""
+    held = splitting.held_out(strata(whole.labels), whole.groups, _HELD_OUT, seed)
+    # Single samples of one class each are already cut class by class.
+    uneven = data.targets in ("mask", "labels") or (
+        data.targets == "class" and whole.groups is not None
+    )
+    if uneven and not data.preprocessing.reading.displayed:  # older runs keep their cuts
+        groups = np.arange(len(whole)) if whole.groups is None else whole.groups
+        units, (samples, classes) = (
+            np.unique(groups, return_inverse=True)[1],
+            _present(whole.labels),
+        )
+        has = np.zeros((units.max() + 1, len(data.classes)), bool)
+        has[units[samples], classes] = True
+        held = splitting.covering(held, has, units, spare, seed)
+    return whole.subset(np.flatnonzero(~held)), whole.subset(np.flatnonzero(held))
+
+
 def complete(data: Data, source: str, seed: int, strata: Strata = np.asarray) -> Data:
     """Check that the data can train a model, and cut any missing split from "train"."""
     if "train" not in data.splits:
@@ -173,25 +201,25 @@ def complete(data: Data, source: str, seed: int, strata: Strata = np.asarray) ->
     _check_groups(data.splits, source)
     splits, notes, warnings = dict(data.splits), list(data.notes), list(data.warnings)
     grouped, by_class = splits["train"].groups is not None, data.targets == "class"
+    kind = "groups" if grouped else "samples"
     for name in ("test", "val"):
         if name in splits:
             continue
-        splits["train"], held = hold_out(splits["train"], _HELD_OUT, seed, strata)
+        spare = 2 if name == "test" and "val" not in splits else 1
+        splits["train"], held = _cut(data, splits["train"], seed, strata, spare)
         if len(held) == 0:
-            kind = "groups" if grouped else "samples"
             cure = "give each class three" if by_class else "give at least three"
             raise ValueError(f"{source}: too few {kind} for a {name} split; {cure}")
         splits[name] = held
         share = f"whole groups, about {_HELD_OUT:.0%}" if grouped else f"{_HELD_OUT:.0%}"
-        notes.append(f"no {name} split: held out {share}{' of each class' * by_class}, seed {seed}")
-        if (
-            grouped
-            and by_class
-            and len(absent := np.setdiff1d(splits["train"].labels, held.labels))
-        ):
-            warnings.append(
-                f"the class {data.classes[absent[0]]!r} has too few groups for the {name} split"
-            )
+        share += " of each class" if by_class else ""
+        notes.append(f"no {name} split: held out {share}, seed {seed}")
+        if data.targets != "numbers":
+            trained, tested = (_present(split.labels)[1] for split in (splits["train"], held))
+            for absent in np.setdiff1d(trained, tested)[:1]:
+                warnings.append(
+                    f"the class {data.classes[absent]!r} has too few {kind} for the {name} split"
+                )
     for name, split in splits.items():
         if len(split) == 0:
             raise ValueError(f"{source}: the {name} split is empty")

@@ -55,6 +55,35 @@ def held_out(
     return held
 
 
+def covering(
+    held: NDArray[np.bool_], has: NDArray[np.bool_], units: Indices, spare: int, seed: int
+) -> NDArray[np.bool_]:
+    """Mend a cut, so that both of its sides hold every class that enough units have.
+
+    `units` numbers each sample's group, or the sample itself, and `has` is [units, classes]. The
+    side that is not held keeps `spare` units of each class, so that it can be cut again.
+    """
+    taken, totals = np.zeros(len(has), bool), has.sum(0)
+    taken[units[held]] = True
+    needed = np.minimum(np.maximum(totals - 1, 1), np.minimum(spare, totals))
+    order = np.random.default_rng(seed).permutation(len(has))
+    order = order[np.bincount(units)[order].argsort(kind="stable")]  # the smallest first
+    rarest_first = totals.argsort(kind="stable")
+    left = totals - has[taken].sum(0)
+    for label in rarest_first:
+        for unit in order[(taken & has[:, label])[order]][: max(needed[label] - left[label], 0)]:
+            taken[unit] = False
+            left += has[unit]
+    for label in rarest_first:
+        if left[label] < totals[label]:
+            continue
+        candidates = order[has[order, label]]
+        for unit in candidates[(left - has[candidates] >= needed).all(1)][:1]:
+            taken[unit] = True
+            left -= has[unit]
+    return taken[units] if taken.any() else held
+
+
 def fold_numbers(labels: Indices, groups: NDArray[Any] | None, folds: int, seed: int) -> Indices:
     """Return each sample's fold. The largest groups go first, each where its classes are rarest."""
     shuffled = _shuffled(labels, np.arange(len(labels)) if groups is None else groups, seed)

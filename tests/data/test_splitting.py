@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
-from sanain_fast.data.dataset import Split, hold_out
+from sanain_fast.data import sources
+from sanain_fast.data.dataset import Data, Split, hold_out
+from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.data.reading import Reading
 from sanain_fast.data.splitting import fold_numbers, held_out
+from sanain_fast.tasks.task import task_for, task_named
 
 
 def patients(seed, mixed):
@@ -40,3 +44,45 @@ def test_folds_without_groups_are_stratified_and_seeded():
     assert sorted(first[:9]) == [0, 0, 0, 1, 1, 1, 2, 2, 2] and sorted(first[9:]) == [0, 1, 2]
     with pytest.raises(ValueError, match="3 folds need as many groups, but there are 2"):
         fold_numbers(labels, labels, 3, 0)
+
+
+def cut(labels, groups, targets, seed, displayed=False):
+    names = tuple("abc")
+    read = Preprocessing(1, (8, 8), reading=Reading(displayed))
+    whole = Split(np.arange(len(labels)), labels, float, groups=groups)
+    data = Data({"train": whole}, names, read, targets=targets)
+    return sources.complete(data, "", seed, task_named(task_for(targets))(names).strata)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("targets", ["class", "labels", "mask"])
+def test_every_split_holds_every_class(targets, grouped):
+    """The rare classes are in 8 and in 3 of 100 samples, and those lie in 3 groups or more."""
+    classes = np.zeros(100, np.int64)
+    classes[:24:3], classes[[50, 60, 70]] = 1, 2
+    labels = classes if targets == "class" else np.eye(3, dtype=np.int64)[classes]
+    for seed in range(30):
+        data = cut(labels, np.arange(100) // 4 if grouped else None, targets, seed)
+        assert [{*classes[split.items]} for split in data.splits.values()] == [{0, 1, 2}] * 3
+        assert len(data.splits["train"]) >= 64 and not data.warnings
+        if grouped:
+            assert sum(len({*split.groups}) for split in data.splits.values()) == 25
+
+
+@pytest.mark.parametrize("targets", ["labels", "mask"])
+def test_a_class_of_one_sample_is_trained_on_and_a_second_is_tested(targets):
+    labels = np.zeros((20, 3), np.int64)
+    labels[:, 0] = labels[4, 1] = labels[[7, 9], 2] = 1
+    for seed in range(30):
+        data = cut(labels, None, targets, seed)
+        counts = [split.labels[:, 1:].sum(0).tolist() for split in data.splits.values()]
+        assert counts == [[1, 1], [0, 0], [0, 1]]
+        assert "'b' has too few samples for the test split" in data.warnings[0]
+
+
+def test_an_older_run_keeps_a_cut_that_lacks_a_class():
+    labels = np.zeros((100, 3), np.float32)
+    labels[:, 0] = labels[:3, 1] = 1
+    test = cut(labels, None, "labels", 0, displayed=True).splits["test"]
+    expected = held_out(np.zeros(100, np.int64), None, 0.1, 0)
+    assert np.array_equal(test.items, np.flatnonzero(expected)) and not test.labels[:, 1].any()
