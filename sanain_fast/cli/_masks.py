@@ -1,23 +1,30 @@
 """What `predict` does with a model that answers at every pixel."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from sanain_fast.data import formats
+from sanain_fast.data import channel_files, formats, pairs
 from sanain_fast.data.legend import Legend
-from sanain_fast.data.maps import Map, writer
+from sanain_fast.data.maps import Map, Writer, writer
+from sanain_fast.data.old_legend import stored_legend
+from sanain_fast.data.patches import fill_gaps
 from sanain_fast.data.raster import for_tiles
 from sanain_fast.data.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.tasks import maps
+
+_WITHOUT_NO_DATA = (".nii", ".nii.gz", ".npy", ".bmp")  # these formats cannot mark a value so
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -33,37 +40,84 @@ def _check(args: argparse.Namespace) -> None:
             )
 
 
+def _training_masks(config: Config) -> list[Path]:
+    """Return the folders of the masks that the run was trained on, if they are still there."""
+    kind, _, root = config.settings.data.partition(":")
+    with suppress(ValueError, OSError):
+        if kind == "folder":
+            return [masks.resolve() for _, masks in pairs.folders(Path(root)).values()]
+    return []
+
+
+def _masks_in(folder: Path) -> dict[str, Path]:
+    """Return the masks in a folder, by their samples' names."""
+    files = [path for path in folder.glob("*") if formats.by_name(path)]
+    return {pairs.sample_name(formats.stem(path)): path for path in files}
+
+
+class _Place(NamedTuple):
+    """Where one map of a sample is to go."""
+
+    path: Path
+    suffix: str
+    write: Writer
+    found: Found
+
+    def save(
+        self,
+        values: NDArray[Any],
+        palette: NDArray[np.uint8] | None = None,
+        no_data: int | None = None,
+    ) -> Path:
+        source = self.found.file if self.found.whole_file else None
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with storage.replacing(self.path, self.suffix) as partial:
+            self.write(partial, Map(values, self.found.raster, source, palette, no_data))
+        return self.path
+
+
 class _Folder:
     """Names each map after its sample, and keeps the subfolders that the sample lay in."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, config: Config) -> None:
         self.root, self.overwrite = args.out, args.overwrite
-        self.taken = {path.resolve(): "an input" for path in args.paths}
+        self.reading = config.preprocessing.reading
+        self.inputs = [path.resolve() for path in args.paths]
+        self.taken = dict.fromkeys(self.inputs, "an input")
+        self.training_masks, self.masks_in = _training_masks(config), cache(_masks_in)
 
-    def place(self, found: Found, ending: str, dtype: np.dtype[Any]) -> Callable[..., Path]:
-        """Claim a name before the work is done, and return what writes values and a palette."""
+    def _stem(self, found: Found) -> str:
+        if not found.whole_file:  # as in data.npz:x_test[3]
+            within = found.name.removeprefix(str(found.file))
+            return found.file.stem + within.translate(str.maketrans(":[/\\", "____", "]"))
+        stem = formats.stem(found.file.resolve() if found.file.is_dir() else found.file)
+        return channel_files.parted(stem)[0] if self.reading.channel_files > 1 else stem
+
+    def _check(self, path: Path) -> None:
+        real = path.resolve()
+        if other := self.taken.get(real):
+            raise ValueError(f"{path} is already {other}; rename one, or give another --out")
+        if not {*real.parents}.isdisjoint(self.inputs):
+            raise ValueError(f"{path} would lie among the inputs; give another --out")
+        if not {*real.parents}.isdisjoint(self.training_masks):
+            stem, labels = formats.stem(path), self.masks_in(real.parent)
+            label = labels.get(stem) or labels.get(stem.removesuffix("_0000"))
+            if label and label != real:
+                raise ValueError(
+                    f"{path} would be a second mask beside the training mask {label}; "
+                    "give another --out"
+                )
+        if os.path.lexists(path) and not self.overwrite:
+            raise ValueError(f"{path} exists; give --overwrite, or another --out")
+
+    def place(self, found: Found, ending: str, dtype: np.dtype[Any]) -> _Place:
+        """Claim a name before the work is done."""
         source = found.file if found.whole_file else None
         suffix, write = writer(source, found.raster.values.ndim - 1, dtype)
-        stem = formats.stem(found.file.resolve() if found.file.is_dir() else found.file)
-        if source is None:  # as in data.npz:x_test[3]
-            within = found.name.removeprefix(str(found.file)).translate(
-                str.maketrans(":[/\\", "____", "]")
-            )
-            stem = found.file.stem + within
-        path = self.root / found.file.relative_to(found.root).parent / f"{stem}{ending}{suffix}"
-        if other := self.taken.get(path.resolve()):
-            raise ValueError(f"{path} is already {other}; rename one, or give another --out")
-        if path.exists() and not self.overwrite:
-            raise ValueError(f"{path} exists; give --overwrite, or another --out")
+        folder = self.root / found.file.relative_to(found.root).parent
+        self._check(path := folder / f"{self._stem(found)}{ending}{suffix}")
         self.taken[path.resolve()] = f"that of {found.name}"
-
-        def save(values: NDArray[Any], palette: NDArray[np.uint8] | None = None) -> Path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with storage.replacing(path, suffix) as partial:
-                write(partial, Map(values, found.raster, source, palette))
-            return path
-
-        return save
+        return _Place(path, suffix, write, found)
 
 
 def rows(
@@ -75,20 +129,30 @@ def rows(
 ) -> Iterator[list[str]]:
     """Write the maps, and yield the table that lists them."""
     _check(args)
-    task, folder, legend = config.task, _Folder(args), Legend(**config.targets["legend"])
+    task, folder, legend = config.task, _Folder(args, config), stored_legend(config.targets)
     values = legend.values()
 
     def row(found: Found) -> list[str]:
         scene = config.preprocessing.scene(found.raster)
-        save_mask = folder.place(found, "", values.dtype)
-        save_variance = args.variance and folder.place(found, "_variance", np.dtype(np.float32))
+        mask = folder.place(found, "", values.dtype)
+        variance = args.variance and folder.place(found, "_variance", np.dtype(np.float32))
         classes = maps.classes(model, scene)
-        counts = torch.from_numpy(classes).flatten().bincount(minlength=len(values))
-        (shares,) = task.rows(counts[None].double() / classes.size, text)
-        paths = [save_mask(values[classes], legend.palette())]
+        written, no_data = values, None
+        # The pixels without data get one more class, which has no share.
+        if isinstance(legend, Legend) and fill_gaps(
+            classes, found.raster, config.preprocessing, len(values)
+        ):
+            if legend.background and mask.suffix in _WITHOUT_NO_DATA:
+                written = np.append(values, values[0])
+            else:
+                no_data = legend.no_data()
+                written = np.append(values, values.dtype.type(no_data))
+        counts = torch.from_numpy(classes).flatten().bincount(minlength=len(values))[: len(values)]
+        (shares,) = task.rows(counts[None].double() / counts.sum(), text)
+        paths = [mask.save(written[classes], legend.palette(), no_data)]
         del classes
-        if save_variance:
-            paths.append(save_variance(maps.variance(model, scene)))
+        if variance:
+            paths.append(variance.save(maps.variance(model, scene)))
         return [text(found.name), *(text(str(path)) for path in paths), *shares]
 
     yield ["path", "mask", *["variance"] * args.variance, *task.columns]

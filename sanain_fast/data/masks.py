@@ -1,27 +1,31 @@
 """A data set of images or volumes with a mask each, however they were listed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data import fitting, formats, legend, pairs
-from sanain_fast.data.alignment import aligned
+from sanain_fast.data import census, fitting, formats, meaning, pairs, regions
+from sanain_fast.data.census import Census
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.files import Entry
-from sanain_fast.data.formats import dicom, nifti, picture
-from sanain_fast.data.legend import Census, Legend
+from sanain_fast.data.formats import dicom, nifti
+from sanain_fast.data.legend import Legend, stored_codes
+from sanain_fast.data.old_legend import OldLegend, stored_legend
 from sanain_fast.data.patches import MaskSplit, mask_raster
 from sanain_fast.data.preprocessing import naming
-from sanain_fast.data.raster import Raster, dimensions
+from sanain_fast.data.raster import Raster
+from sanain_fast.data.reading import Reading
+from sanain_fast.data.regions import Regions
 from sanain_fast.data.survey import Survey, survey
 from sanain_fast.data.threads import each
 
-_MANY_CLASSES = 30
+_MEASURED = 48  # masks, evenly chosen, show how the values lie
+_RICHEST = 8  # and so do those with the most values
 
 
 class Pair(NamedTuple):
@@ -31,6 +35,11 @@ class Pair(NamedTuple):
     mask: Any
     name: str
     mask_name: str
+
+    @property
+    def place(self) -> object:
+        """What an error's message calls it."""
+        return self.image if isinstance(self.image, Path) else self.name
 
 
 class Listing(NamedTuple):
@@ -53,35 +62,71 @@ class Listing(NamedTuple):
         return Pair(*(column[index] for column in self[:4]))
 
 
-def _census(pair: Pair, image: Raster) -> Census:
-    shape = image.values.shape[:-1]
-    mask = mask_raster(pair.mask, shape, pair.mask_name)
-    mask = aligned(image, mask, pair.mask_name)
-    if mask.values.shape[:-1] != shape:
-        raise ValueError(
-            f"it is {dimensions(shape)}, but its mask {pair.mask_name} is "
-            f"{dimensions(mask.values.shape[:-1])}"
-        )
-    with naming(f"its mask {pair.mask_name}"):
-        soft = legend.codes_of(mask.values)
-    codes = legend.hardened(soft)
-    found, counts = np.unique(codes, return_counts=True)
-    if len(found) > legend.MAX_CLASSES:
-        raise legend.too_many(f"its mask {pair.mask_name} has", len(found))
-    places = None
-    if isinstance(pair.mask, Path) and (palette := picture.palette(pair.mask)) is not None:
-        places = {code: at for at, code in [*enumerate(legend.codes_of(palette).tolist())][::-1]}
-    tally = dict(zip(found.tolist(), counts.tolist(), strict=True))
-    return Census(pair.mask_name, pair.name, tally, places, codes is not soft)
+@dataclass(frozen=True)
+class _Reader:
+    """Opens the pairs of one set. `stored` is the legend of a trained model."""
+
+    request: Request
+    reading: Reading
+    stored: Legend | OldLegend | None
+
+    def rasters(self, pair: Pair) -> tuple[Raster, Raster]:
+        """Return the arranged image, and its mask on the same grid."""
+        image = self.reading(pair.image) if isinstance(pair.image, Path) else Raster(pair.image)
+        read, old = self.request.preprocessing, isinstance(self.stored, OldLegend)
+        with naming(pair.place):
+            image = image.arranged(self.request.axes, read.channels if read else None)
+            return image, mask_raster(pair.mask, image, pair.mask_name, old)
+
+    def look(self, listing: Listing, index: int) -> tuple[Survey, Census]:
+        pair = listing.pair(index)
+        image, mask = self.rasters(pair)
+        count = self.stored.census if isinstance(self.stored, OldLegend) else census.census
+        with naming(pair.place):
+            found = survey(image, self.request.hints.no_data)
+            return found, count(mask, pair.mask_name, pair.name)
+
+    def regions(
+        self, listings: Sequence[Listing], masks: Sequence[Census], by_colour: bool
+    ) -> Regions:
+        """Measure some of the `masks`, which are those of the listings in turn."""
+        places = [(listing, at) for listing in listings for at in range(len(listing.names))]
+
+        def measure(number: int) -> Regions:
+            listing, at = places[number]
+            image, mask = (raster.thinned() for raster in self.rasters(listing.pair(at)))
+            return regions.measured(number, stored_codes(mask, by_colour), image)
+
+        richest = np.argsort([-len(mask.counts) for mask in masks], kind="stable")[:_RICHEST]
+        chosen = np.union1d(np.linspace(0, len(masks) - 1, _MEASURED).astype(int), richest)
+        return Regions.joined(list(each(measure, chosen.tolist(), "measuring masks")))
 
 
-def _look(request: Request, listing: Listing, index: int) -> tuple[Survey, Census]:
-    pair = listing.pair(index)
-    raster = formats.read(pair.image) if isinstance(pair.image, Path) else Raster(pair.image)
-    with naming(pair.image if isinstance(pair.image, Path) else pair.name):
-        channels = request.preprocessing.channels if request.preprocessing else None
-        raster = raster.arranged(request.axes, channels)
-        return survey(raster, request.hints.no_data), _census(pair, raster)
+def _legend(
+    reader: _Reader,
+    listed: Mapping[str, Listing],
+    censuses: Mapping[str, Sequence[Census]],
+    names: Mapping[str, str],
+) -> tuple[Legend | OldLegend, list[str]]:
+    """Read the masks of all splits as one set, and return the notes on that."""
+    if isinstance(stored := reader.stored, OldLegend):
+        return stored, []
+    every = [mask for some in censuses.values() for mask in some]
+    by_colour = stored.by_colour if stored else census.colours_are_labels(every)
+    training = censuses.get("train", every)
+    if by_colour:
+        every, training = ([mask.by_colour() for mask in some] for some in (every, training))
+    evidence = meaning.Evidence(
+        every,
+        training,
+        cache(lambda: reader.regions([listed[name] for name in censuses], every, by_colour)),
+        names,
+        reader.request.hints.unlabelled_value,
+    )
+    if stored:
+        return meaning.adapted(stored, evidence), []
+    legend, notes = meaning.decided(evidence)
+    return replace(legend, by_colour=by_colour), notes
 
 
 def _is_scan(image: object) -> bool:
@@ -91,77 +136,77 @@ def _is_scan(image: object) -> bool:
     return image.is_dir() or getattr(formats.of(image), "NAME", "") in (nifti.NAME, dicom.NAME)
 
 
-def _remarks(key: Legend, masks: Sequence[Census]) -> tuple[list[str], list[str]]:
-    notes, warnings = [], []
-    if key.void is not None:
-        notes.append("mask pixels of 255 are unlabelled, and neither trained on nor scored")
-    if soft := [mask.name for mask in masks if mask.softened]:
-        notes.append(f"{len(soft):,} masks have grey edges and are cut at half, such as {soft[0]}")
-    if len(key.codes) > _MANY_CLASSES:
-        warnings.append(
-            f"the masks have {len(key.codes)} values, and each is taken as a class; "
-            "if they number the objects, give all objects of a class one value"
-        )
-    return notes, warnings
+def _class_names(request: Request, stored: Legend | OldLegend | None) -> dict[str, str]:
+    """Read the dataset.json in the data's folder, or beside its table or .npz."""
+    if request.path and request.path.is_dir():
+        return pairs.class_names(request.path)
+    if request.path is None or isinstance(stored, OldLegend):
+        return {}
+    return pairs.class_names(request.path.parent)
 
 
-def gathered(
-    request: Request, listed: Mapping[str, Listing], names: Mapping[str, str] | None = None
-) -> Data:
-    """Decode every pair, so that a bad one shows at once. `names` are those of the values."""
+def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int = 1) -> Data:
+    """Decode every pair, so that a bad one shows at once. `channel_files` is as in `Reading`."""
     hints, read = request.hints, request.preprocessing
+    reading = read.reading if read else Reading(channel_files=channel_files)
+    if channel_files not in (1, reading.channel_files):
+        raise ValueError(
+            f"{request.path}: each sample has {channel_files} channel files, but those that the "
+            f"model was trained on had {reading.channel_files}"
+        )
+    reader = _Reader(request, reading, stored_legend(hints.facts) if hints.facts else None)
+    names = _class_names(request, reader.stored)
     surveys, censuses = {}, {}
     for name, listing in sorted(listed.items()):
-        found = each(partial(_look, request, listing), range(len(listing.names)), "checking masks")
+        found = each(partial(reader.look, listing), range(len(listing.names)), "checking masks")
         surveys[name], censuses[name] = zip(*found, strict=True)
     main = "train" if "train" in listed else min(listed)
     with naming(request.path):
-        key = Legend(**hints.facts["legend"]) if hints.facts else Legend.of(censuses[main])
+        legend, notes = _legend(reader, listed, censuses, names)
         if read is None:
             named = [x for n in surveys for x in zip(listed[n].names, surveys[n], strict=True)]
-            read = fitting.patched(named, request.size, hints.patch)
+            read = replace(fitting.patched(named, request.size, hints.patch), reading=reading)
+            notes += fitting.described(read, surveys[main])
     splits = {
         name: MaskSplit(
             listed[name].images,
-            np.array([key.counts(census) for census in censuses[name]], np.int64),
+            np.array([legend.counts(mask) for mask in censuses[name]], np.int64),
             read=read,
             names=listed[name].names,
             groups=listed[name].groups,
             surveys=None if request.preprocessing else surveys[name],
             masks=listed[name].masks,
-            legend=key,
+            legend=legend,
         )
         for name in surveys
     }
-    notes, warnings = _remarks(key, [mask for some in censuses.values() for mask in some])
-    if request.preprocessing is None:
-        notes += fitting.described(read, surveys[main])
     volumes = len(read.size) == 3
-    count = sum(map(len, splits.values()))
+    headline = f"{sum(map(len, splits.values())):,} {'volumes' if volumes else 'images'} with masks"
+    if channel_files > 1:
+        headline += f", each from {channel_files} channel files"
     return Data(
         splits,
-        tuple((names or {}).get(name, name) for name in key.names),
+        tuple(names.get(name, name) for name in legend.names),
         read,
-        (f"{count:,} {'volumes' if volumes else 'images'} with masks", *notes),
+        (headline, *notes),
         {"pose": "learned"} if volumes and _is_scan(listed[main].images[0]) else {},
-        tuple(warnings),
         targets="mask",
-        facts={"legend": asdict(key)},
+        facts={"legend": asdict(legend)},
     )
 
 
 def load(request: Request, root: Path) -> Data:
     """Read a tree in which `pairs.folders` finds some."""
-    unused: list[Path] = []
-    listed = {
-        name: Listing.of(pairs.entries(root, pair, request.axes, unused))
-        for name, pair in pairs.folders(root).items()
-    }
-    if not listed:
+    folders = pairs.folders(root)
+    found = {name: pairs.paired(root, pair, request.axes) for name, pair in folders.items()}
+    if not found:
         raise ValueError(
             f"{root}: found no folder of images beside one of masks, such as images and masks, "
             "images and labels, or imagesTr and labelsTr"
         )
-    data = gathered(request, listed, pairs.class_names(root))
-    spare = [f"{len(unused):,} masks have no image, such as {path}" for path in unused[:1]]
-    return replace(data, warnings=(*data.warnings, *spare))
+    listed = {name: Listing.of(some.entries) for name, some in found.items()}
+    data = gathered(request, listed, max(some.channel_files for some in found.values()))
+    if unused := [path for some in found.values() for path in some.unused]:
+        spare = f"{len(unused):,} masks have no image, such as {unused[0]}"
+        return replace(data, warnings=(*data.warnings, spare))
+    return data

@@ -2,17 +2,18 @@
 
 import json
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from sanain_fast.data import formats
+from sanain_fast.data import channel_files, formats
 from sanain_fast.data.files import Entry
 from sanain_fast.data.split_names import split_of
 from sanain_fast.data.tree import composed, subfolders
 from sanain_fast.data.walking import files_under
 
 _FOLDER = re.compile(r"(?:(images?|imgs?)|masks?|labels?|annotations?)(tr|ts)?", re.I)
-_MASK_ENDING = re.compile(r"[_\-.](mask|label|seg|segmentation|gt)$", re.I)
-_FIRST_CHANNEL = "_0000"  # as nnU-Net names it
+_MASK_ENDING = re.compile(r"[_\-.](masks?|labels?|seg|segmentation|gt)$", re.I)
 
 Folders = tuple[Path, Path]  # of the images and of their masks
 
@@ -57,31 +58,70 @@ def _stems(folder: Path, axes: int | None) -> dict[str, Path]:
     return found
 
 
-def entries(root: Path, pair: Folders, axes: int | None, unused: list[Path]) -> list[Entry]:
-    """List the images, each with its mask's path as the label. `unused` gains the other masks."""
+def sample_name(mask_stem: str) -> str:
+    """Return a mask's name without an ending such as _mask."""
+    return _MASK_ENDING.sub("", mask_stem)
+
+
+def _samples(images: Mapping[str, Path], masks: Collection[str]) -> dict[str, dict[int, Path]]:
+    """Return each sample's files by channel. An image with a mask of its own is a whole sample."""
+    samples: dict[str, dict[int, Path]] = {}
+    for key, path in images.items():
+        name, channel = channel_files.parted(key)
+        if channel is None or key in masks or name not in masks or name in images:
+            name, channel = key, 0
+        samples.setdefault(name, {})[channel] = path
+    return samples
+
+
+class Paired(NamedTuple):
+    """Each entry's label is its mask's path. `channel_files` is as in `Reading`."""
+
+    entries: list[Entry]
+    channel_files: int
+    unused: list[Path]  # the masks that have no image
+
+
+def paired(root: Path, pair: Folders, axes: int | None) -> Paired:
+    """Find the one mask of each sample."""
     images, masks = (_stems(folder, axes) for folder in pair)
     if not images:
         raise ValueError(f"{pair[0]}: found no images")
-    masks = {_MASK_ENDING.sub("", key): path for key, path in masks.items()} | masks
-    found, taken = [], set()
-    for key, path in images.items():
-        if (mask := masks.get(key) or masks.get(key.removesuffix(_FIRST_CHANNEL))) is None:
-            expected = pair[1] / path.relative_to(pair[0])
-            raise ValueError(f"{path} has no mask: there is no {expected}, in any format")
-        found.append(Entry(path, composed(path.relative_to(root).as_posix()), str(mask)))
-        taken.add(mask)
-    unused += sorted({*masks.values()} - taken)
-    return found
+    candidates: dict[str, list[Path]] = {}
+    for key, path in masks.items():
+        candidates.setdefault(key if key in images else sample_name(key), []).append(path)
+    samples = _samples(images, candidates)
+    count = 1 + max(channel for files in samples.values() for channel in files)
+    found = []
+    for name, files in samples.items():
+        image = files[min(files)]
+        if name not in candidates:
+            expected = pair[1] / image.relative_to(pair[0])
+            raise ValueError(f"{image} has no mask: there is no {expected}, in any format")
+        mask, *others = candidates.pop(name)
+        case, channel = channel_files.parted(name)
+        if channel == 0 and case not in images:  # both case and case_0000 may name its mask
+            others += candidates.get(case, [])
+        if others:
+            raise ValueError(f"{image} has two masks, {mask} and {others[0]}; keep the true one")
+        if lacking := set(range(count)) - files.keys():
+            raise ValueError(f"{image} lacks its channel {name}_{min(lacking):04}")
+        found.append(Entry(image, composed(image.relative_to(root).as_posix()), str(mask)))
+    return Paired(found, count, sorted(path for some in candidates.values() for path in some))
 
 
-def class_names(root: Path) -> dict[str, str]:
+def class_names(folder: Path) -> dict[str, str]:
     """Return the name of each value, from the Decathlon's or nnU-Net's dataset.json."""
-    path = root / "dataset.json"
+    path, names = folder / "dataset.json", {}
     try:
         labels = json.loads(path.read_bytes()).get("labels", {}) if path.is_file() else {}
-        return {
-            (key if key.isdecimal() else str(value)): (str(value) if key.isdecimal() else key)
-            for key, value in labels.items()
-        }
+        for key, value in labels.items():
+            if key.isdecimal():
+                names[key] = str(value)
+            elif isinstance(value, list):  # a region of several classes, which keep their numbers
+                names = {str(each): str(each) for each in value} | names
+            else:
+                names[str(value)] = key
     except (ValueError, AttributeError) as error:
         raise ValueError(f"{path}: cannot read its labels: {error}") from None
+    return names

@@ -12,26 +12,54 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data import formats, legend
+from sanain_fast.data import formats
+from sanain_fast.data.alignment import aligned
 from sanain_fast.data.dataset import Indices, Split, chosen
 from sanain_fast.data.legend import UNLABELLED, Legend
+from sanain_fast.data.old_legend import OldLegend
 from sanain_fast.data.preprocessing import Preprocessing, naming
-from sanain_fast.data.raster import Raster
+from sanain_fast.data.raster import Raster, dimensions
 from sanain_fast.data.scene import Scene
 from sanain_fast.data.scratch import Shelf
 from sanain_fast.data.threads import each
 
 _ON_OBJECTS = 1 / 3  # the share of patches that are placed on a class other than the background
 _SPOTS = 128  # pixels of each class that are remembered for that
+_ROWS = 64  # of a large image are searched for gaps at a time
 
 
-def mask_raster(mask: Path | NDArray[Any], shape: Sequence[int], name: object) -> Raster:
-    """Read a mask, arranged like an image of this shape if it can be."""
-    raster = formats.read(mask) if isinstance(mask, Path) else Raster(mask)
+def _arranged(mask: Raster, axes: int, name: str) -> Raster:
     with suppress(ValueError):  # the caller finds that the shapes differ
-        return raster.arranged(len(shape), 1)
+        return mask.arranged(axes, 1)
     with naming(name):
-        return raster.arranged()
+        return mask.arranged()
+
+
+def mask_raster(mask: Path | NDArray[Any], image: Raster, name: str, old: bool) -> Raster:
+    """Read a mask, and lay it on its arranged image. `old` reads it as an `OldLegend` expects."""
+    if not isinstance(mask, Path):
+        raster = Raster(mask)
+    else:
+        raster = formats.read(mask, displayed=True) if old else formats.read_labels(mask)
+    shape = image.values.shape[:-1]
+    raster = _arranged(raster, len(shape), name)
+    if not old or image.turn != raster.turn:
+        raster = aligned(image, raster, name)
+    if (own := raster.values.shape[:-1]) != shape:
+        raise ValueError(f"it is {dimensions(shape)}, but its mask {name} is {dimensions(own)}")
+    return raster
+
+
+def fill_gaps(values: NDArray[Any], image: Raster, read: Preprocessing, mark: int) -> bool:
+    """Put `mark` in a map wherever no band of its image has data. Say whether there was any."""
+    no_data, found = read.statistics.units.no_data if read.statistics else None, False
+    for start in range(0, len(values), _ROWS):
+        rows = slice(start, start + _ROWS)
+        if (gaps := image.part((rows,)).gaps(no_data)) is not None and (
+            blank := gaps.all(-1)
+        ).any():
+            values[rows][blank], found = mark, True
+    return found
 
 
 def one_hot(classes: Tensor, count: int) -> Tensor:
@@ -59,7 +87,7 @@ class MaskSplit(Split):
 
     read: Preprocessing
     masks: Any
-    legend: Legend
+    legend: Legend | OldLegend
     shelf: Shelf | Sequence[NDArray[Any]] | None = None
 
     def subset(self, indices: Indices) -> "MaskSplit":
@@ -69,9 +97,15 @@ class MaskSplit(Split):
         """Return a sample, and the class of each of its own pixels."""
         raster = self.read.raster(self.items[index])
         with naming(self.name(index)):
-            scene = self.read.scene(raster)
-        values = mask_raster(self.masks[index], scene.shape, self.name(index)).values
-        return scene, self.legend.classes(legend.hardened(legend.codes_of(values)))
+            scene, mask = self.read.scene(raster), self.masks[index]
+            old, name = (
+                isinstance(self.legend, OldLegend),
+                mask if isinstance(mask, Path) else "its array",
+            )
+            classes = self.legend.classes(mask_raster(mask, raster, str(name), old))
+        if not old:
+            fill_gaps(classes, raster, self.read, UNLABELLED)
+        return scene, classes
 
     def _decoded(self, index: int) -> _Source:
         scene, classes = self.whole(index)
@@ -79,7 +113,8 @@ class MaskSplit(Split):
         if x.shape[1:] != classes.shape:
             own = torch.from_numpy(classes)[None, None]
             classes = F.interpolate(own, x.shape[1:], mode="nearest-exact")[0, 0].numpy()
-        places = (np.flatnonzero(classes == c) for c in np.flatnonzero(self.labels[index]) if c)
+        objects = [c for c in np.flatnonzero(self.labels[index]) if c or not self.legend.background]
+        places = (np.flatnonzero(classes == c) for c in objects)
         flat = np.array([rng.choice(some, _SPOTS) for some in places if len(some)], np.int64)
         return _Source(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
 

@@ -63,11 +63,18 @@ class Inputs:
 
     def map(self, function: Callable[[Found], Result]) -> Iterator[Result]:
         """Yield the result for each sample, whose values are let go before the next is read."""
+        joined: set[Path] = set()  # the first files of the samples that have several
         for path in self.paths:
             for file in self._files(path) if path.is_dir() else [path]:
                 try:
-                    for name, sample in self._samples(file):
-                        yield from self._result(function, name, sample, file, path)
+                    first, *others = self.read.reading.files(file)
+                    if first in joined:
+                        continue
+                    if others:
+                        joined.add(first)
+                    root = first if file == path else path
+                    for name, sample in self._samples(first):
+                        yield from self._result(function, name, sample, first, root)
                 except (ValueError, OSError) as error:
                     self.report(error)
 

@@ -24,8 +24,8 @@ _WRONG = (255, 40, 40)
 
 
 def colour_name(number: int) -> str:
-    """Name the colour of a class other than the background."""
-    return list(_COLOURS)[(number - 1) % len(_COLOURS)]
+    """Name the colour of a class, where the first that is no background has the number 0."""
+    return list(_COLOURS)[number % len(_COLOURS)]
 
 
 def _view(interest: NDArray[np.bool_]) -> Window:
@@ -44,9 +44,12 @@ def _tinted(x: Tensor, where: NDArray[Any], colours: NDArray[Any], share: float)
     return x.lerp(tint.float(), share * torch.from_numpy(where).float())
 
 
-def panels(scene: Scene, true: NDArray[np.uint8], said: NDArray[np.uint8]) -> dict[str, Tensor]:
+def panels(
+    scene: Scene, true: NDArray[np.uint8], said: NDArray[np.uint8], first: int
+) -> dict[str, Tensor]:
+    """Tint the classes from the number `first` on."""
     wrong = (true != said) & (true != UNLABELLED)
-    objects = (true > 0) & (true != UNLABELLED)
+    objects = (true >= first) & (true != UNLABELLED)
     window = _view(wrong | objects if true.ndim == 3 else wrong)
     x = resized(scene.input(window), true[window].shape)
     x = x.reshape(len(x), *x.shape[-2:])
@@ -57,9 +60,9 @@ def panels(scene: Scene, true: NDArray[np.uint8], said: NDArray[np.uint8]) -> di
     low, high = x.flatten().quantile(torch.tensor([0.002, 0.998]))
     x = ((x - low) / (high - low).clamp_min(1e-12)).clamp(0, 1)
     table = np.array(list(_COLOURS.values()))
-    colours = [table[(each.astype(int) - 1) % len(table)] for each in (true, said)]
+    colours = [table[(each.astype(int) - first) % len(table)] for each in (true, said)]
     return {
         "true": _tinted(x, objects, colours[0], 0.45),
-        "predicted": _tinted(x, said > 0, colours[1], 0.45),
+        "predicted": _tinted(x, said >= first, colours[1], 0.45),
         "errors, in red": _tinted(x, wrong, np.array(_WRONG), 0.9),
     }

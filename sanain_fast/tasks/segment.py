@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.old_legend import is_old
 from sanain_fast.data.patches import MaskSplit, one_hot
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table
@@ -34,21 +35,10 @@ def _soft_sums(logits: Tensor, target: Tensor) -> Tensor:
     return torch.stack([part.sum(2) for part in parts], 1)
 
 
-def _loss(sums: Tensor) -> Tensor:
+def _loss(sums: Tensor, first: int) -> Tensor:
     entropy, found, said, true = sums.sum(0)
     dice = (2 * found + 1) / (said + true + 1)
-    return entropy.sum() / true.sum().clamp_min(1) + 1 - dice[1:].mean()
-
-
-def _overlaps(kept: Tensor) -> tuple[Tensor, Tensor]:
-    """Return Dice and IoU as [samples, classes - 1]: NaN where one is neither true nor said."""
-    true, found, said = kept[:, 3:, 1:].unbind(1)
-    return 2 * found / (said + true), found / (said + true - found)
-
-
-def _mean(overlaps: Tensor) -> float:
-    """Finding nothing where there is nothing is faultless."""
-    return overlaps.nanmean(0).nanmean().nan_to_num(1).item()
+    return entropy.sum() / true.sum().clamp_min(1) + 1 - dice[first:].mean()
 
 
 class Segment(Task):
@@ -100,8 +90,14 @@ class Segment(Task):
     def worth(self) -> float:
         return max(self.facts["pixels"] / _PIXELS, 1)
 
+    @property
+    def first(self) -> int:
+        """The number of the first class that is scored. Only a background comes before it."""
+        return 1 if self.facts.get("legend", {}).get("background", True) else 0
+
     def describe(self) -> str:
-        return f"{len(self.names)} classes, the background first: {some_of(self.names)}"
+        background = "the background first" if self.first else "and no background"
+        return f"{len(self.names)} classes, {background}: {some_of(self.names)}"
 
     def strata(self, labels: Labels) -> Indices:
         return np.zeros(len(labels), np.int64)
@@ -119,18 +115,22 @@ class Segment(Task):
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy, plus 1 less the soft Dice of the batch's objects."""
-        return _loss(_soft_sums(outputs, target))
+        return _loss(_soft_sums(outputs, target), self.first)
 
     def batch_score(self, outputs: Tensor, target: Tensor) -> Tensor:
         said = (outputs == outputs.amax(1, keepdim=True)) * target.sum(1, keepdim=True)
         axes = (0, *range(2, target.ndim))
         dice = 2 * (said * target).sum(axes) / (said + target).sum(axes)
-        return dice[1:].nanmean().nan_to_num(1)
+        return dice[self.first :].nanmean().nan_to_num(1)
 
     def keep(self, outputs: Tensor, target: Tensor) -> Tensor:
-        """Return `_soft_sums`, and then the pixels that the likeliest class finds and claims."""
-        said = one_hot(outputs.max(1).indices, self.outputs) * target.sum(1, keepdim=True)
-        hard = torch.stack([(said * target).flatten(2).sum(2), said.flatten(2).sum(2)], 1)
+        """Return `_soft_sums`, and three more counts of the pixels where a class is the likeliest.
+
+        They count those that truly have it, those that have any label, and all.
+        """
+        likeliest = one_hot(outputs.max(1).indices, self.outputs)
+        said = likeliest * target.sum(1, keepdim=True)
+        hard = torch.stack([x.flatten(2).sum(2) for x in (said * target, said, likeliest)], 1)
         return torch.cat([_soft_sums(outputs, target), hard], 1).double()
 
     def assess(
@@ -153,34 +153,74 @@ class Segment(Task):
             kept.append(torch.cat(list(sums)).sum(0))
         return torch.stack(kept).cpu()
 
+    def _overlaps(self, kept: Tensor) -> tuple[Tensor, Tensor]:
+        """Return Dice and IoU as [samples, scored classes].
+
+        They are NaN where a class is neither true nor said, and for one that no sample has.
+        """
+        true, found, said = kept[:, 3:6, self.first :].unbind(1)
+        if not is_old(self.facts):
+            found = found.where(true.any(0), math.nan)
+        return 2 * found / (said + true), found / (said + true - found)
+
+    def _means(self, **overlaps: Tensor) -> dict[str, float]:
+        """Return the mean of each over its samples and then its classes, if it has any."""
+        means = {name: each.nanmean(0).nanmean() for name, each in overlaps.items()}
+        if is_old(self.facts):  # which count it as faultless to find nothing where nothing is
+            return {name: mean.nan_to_num(1).item() for name, mean in means.items()}
+        return {name: mean.item() for name, mean in means.items() if mean.isfinite()}
+
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
-        dice, iou = map(_mean, _overlaps(kept))
-        return {"dice": dice, "loss": _loss(kept[:, :4]).item(), "iou": iou}
+        dice, iou = self._overlaps(kept)
+        loss = _loss(kept[:, :4], self.first).item()
+        return {**self._means(dice=dice), "loss": loss, **self._means(iou=iou)}
+
+    def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
+        """Without objects, the validation loss would favour a model that finds none."""
+        if "val_dice" not in row:
+            return math.inf, -row["epoch"]
+        return self.measure.rank(row)
 
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         def by_name(overlaps: Tensor) -> dict[str, float]:
-            pairs = zip(self.names[1:], overlaps.nanmean(0).tolist(), strict=True)
+            pairs = zip(self.names[self.first :], overlaps.nanmean(0).tolist(), strict=True)
             return {name: value for name, value in pairs if math.isfinite(value)}
 
-        (dice, iou), (pooled, _) = _overlaps(kept), _overlaps(kept.sum(0, keepdim=True))
-        return {
-            "class_dice": by_name(dice),
-            "class_iou": by_name(iou),
-            "pooled_dice": _mean(pooled),
-        }
+        (dice, iou), (pooled, _) = self._overlaps(kept), self._overlaps(kept.sum(0, keepdim=True))
+        found = {"class_dice": by_name(dice), "class_iou": by_name(iou)}
+        if is_old(self.facts):
+            return found | self._means(pooled_dice=pooled)
+        scored = (kept[:, 5].sum() / kept[:, 6].sum()).item()
+        absent = [name for name in self.names[self.first :] if name not in found["class_dice"]]
+        more = {"scored_share": scored, "absent_classes": absent}
+        return found | self._means(pooled_dice=pooled) | more
 
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
-        each = [f"{name} {dice:.3f}" for name, dice in metrics["class_dice"].items()]
-        whole = f"test Dice: {metrics['test_dice']:.3f}, IoU: {metrics['test_iou']:.3f}"
-        return [whole, *[f"Dice by class: {some_of(each)}"] * (len(each) > 1)]
+        if "test_dice" not in metrics:
+            lines = ["no test Dice, since the test masks hold no object"]
+        else:
+            lines = [f"test Dice: {metrics['test_dice']:.3f}, IoU: {metrics['test_iou']:.3f}"]
+            if (share := metrics.get("scored_share", 1)) < 1:
+                percent = min(100 * share, 99.9)
+                lines[0] += f", on the {percent:.3g}% of the pixels that have a label"
+            if len(each := metrics["class_dice"]) > 1:
+                scores = [f"{name} {dice:.3f}" for name, dice in each.items()]
+                lines.append(f"Dice by class: {some_of(scores)}")
+            if absent := metrics.get("absent_classes"):
+                lines.append(f"no Dice for {some_of(absent)}, which the test masks lack")
+        if "val_dice" not in metrics:
+            lines.append("the last epoch is kept, since the validation masks hold no object")
+        return lines
 
     @property
     def columns(self) -> list[str]:
-        return [f"share_{name}" for name in self.names[1:]]
+        return [f"share_{name}" for name in self.names[self.first :]]
 
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         """Take each class's share of a sample's pixels."""
-        return ([f"{share:.6g}" for share in shares[1:]] for shares in outputs.tolist())
+        return (
+            [f"{share:.6g}" for share in shares] for shares in outputs[:, self.first :].tolist()
+        )
 
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         details, shares = self.details(kept, split.labels), kept[:, 3].sum(0) / kept[:, 3].sum()
@@ -188,11 +228,11 @@ class Segment(Task):
         rows = [
             (
                 name,
-                overlays.colour_name(number),
+                overlays.colour_name(number - self.first),
                 f"{shares[number]:.2%}",
                 *(f"{each[name]:.3f}" if name in each else "" for each in columns),
             )
-            for number, name in enumerate(self.names[1:], 1)
+            for number, name in enumerate(self.names[self.first :], self.first)
         ]
         note = "Each is the mean over the samples in which the class is present or predicted."
         return [
@@ -201,12 +241,12 @@ class Segment(Task):
 
     def illustrations(self, model: nn.Module, kept: Tensor, split: Split) -> list[Section]:
         assert isinstance(split, MaskSplit)
-        dice = _overlaps(kept)[0].nanmean(1).nan_to_num(1)
-        order = dice.argsort(stable=True).tolist()
+        dice = self._overlaps(kept)[0].nanmean(1)
+        order = [index for index in dice.argsort(stable=True).tolist() if dice[index].isfinite()]
 
         def shown(index: int) -> Panels:
             scene, true = split.whole(index)
-            pictures = overlays.panels(scene, true, maps.classes(model, scene))
+            pictures = overlays.panels(scene, true, maps.classes(model, scene), self.first)
             return Panels(pictures, f"{split.name(index)}: Dice {dice[index]:.3f}")
 
         count = min(_WORST, len(order) // 2)

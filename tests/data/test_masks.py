@@ -170,3 +170,31 @@ def test_thick_slices_become_cubes_and_the_decathlon_names_its_classes(tmp_path)
 def test_a_mask_that_lost_its_orientation_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"imagesTr/0\.nii\.gz: the header of .*labelsTr/0"):
         found(write_scans(tmp_path, np.diag([-1, -1, 1, 1]), np.eye(4)))
+
+
+@pytest.mark.parametrize(
+    ("image", "true", "second"),
+    [("{}", "{}_mask", "{}"), ("{}", "{}_masks", "{}_seg"), ("{}_0000", "{}", "{}_0000")],
+)
+def test_an_image_with_two_masks_is_refused(tmp_path, image, true, second):
+    write_pairs(tmp_path, f"images/{image}.png", f"masks/{true}.png")
+    assert len(found(tmp_path).splits["train"]) == 6
+    write_pairs(tmp_path, f"images/{image}.png", f"masks/{second}.png", seeds=[4])
+    with pytest.raises(
+        ValueError, match=r"images/4\S* has two masks, \S*masks/4\S* and \S*masks/4"
+    ):
+        found(tmp_path)
+
+
+def test_numbered_files_are_channels_unless_each_has_a_mask(tmp_path):
+    for channel in range(2):
+        write_pairs(
+            tmp_path / "frames", *(f"{k}/{{}}_000{channel}.png" for k in ("images", "masks"))
+        )
+        write_pairs(tmp_path / "cases", f"images/{{}}_000{channel}.png")
+    for name, expected in (("frames", (12, 1)), ("cases", (6, 2))):
+        data = found(tmp_path / name)
+        assert (len(data.splits["train"]), data.preprocessing.channels) == expected
+    (tmp_path / "cases/images/3_0001.png").unlink()
+    with pytest.raises(ValueError, match=r"3_0000\.png lacks its channel 3_0001"):
+        found(tmp_path / "cases")
