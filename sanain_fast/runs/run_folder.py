@@ -16,6 +16,7 @@ from sanain_fast import __version__
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Hints, Split
 from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.models.pretrained import Architecture
 from sanain_fast.runs import calibration, folds, storage
 from sanain_fast.runs.methods import Method, method_named
 from sanain_fast.runs.settings import METHODS, Settings
@@ -50,6 +51,7 @@ class Config:
     fingerprint: str
     fold: int | None = None  # the one that this run tests on, if it is part of a cross-validation
     targets: Mapping[str, Any] = field(default_factory=dict)  # the task's `facts`
+    architecture: Architecture | None = None  # of a timm network from the hub or a folder
 
     @property
     def task(self) -> Task:
@@ -164,6 +166,7 @@ def read_config(folder: Path) -> Config:
             stored["fingerprint"],
             stored.get("fold"),
             dict(stored.get("targets", {})),
+            stored.get("architecture"),
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         if str(error).startswith(str(path)):

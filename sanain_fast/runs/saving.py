@@ -31,14 +31,19 @@ def _described(model: nn.Module) -> dict[str, Any]:
             f"only a backbone from models.create can be rebuilt without its code, and this "
             f"{type(model).__name__} is none; {_ELSE}"
         )
-    return {"backbone": model._created, "sanain": wrapper}
+    return {
+        "backbone": model._created,
+        "sanain": wrapper,
+        "architecture": pretrained.architecture_in(model),
+    }
 
 
 def _built(description: Mapping[str, Any]) -> nn.Module:
     made = description["backbone"]
     if made["name"].startswith(pretrained.PREFIX):  # without the download
         network = pretrained.build(
-            *(made[k] for k in ("name", "num_classes", "in_channels", "pose"))
+            *(made[k] for k in ("name", "num_classes", "in_channels", "pose")),
+            architecture=description.get("architecture"),
         )
         vars(network)["_created"] = made
     else:

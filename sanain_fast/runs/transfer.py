@@ -10,7 +10,7 @@ from torch import nn
 from sanain_fast.models import pretrained
 from sanain_fast.runs import run_folder
 from sanain_fast.runs.run_folder import Config
-from sanain_fast.runs.settings import UNSTRETCHED, BackboneSettings, flag
+from sanain_fast.runs.settings import UNSTRETCHED, BackboneSettings, Settings, flag
 from sanain_fast.tasks.regress import Rescaled
 from sanain_fast.tasks.task import plain_unless_copies
 
@@ -34,6 +34,13 @@ def inherited(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if settings.unstretched and plain_unless_copies(given):
         kept |= UNSTRETCHED
     return {"size": settings.size, **given, **kept}
+
+
+def architecture(settings: Settings) -> pretrained.Architecture | None:
+    """Return what a new run must store to build its timm network without that one's source."""
+    if settings.init:
+        return run_folder.read_config(Path(settings.init)).architecture
+    return pretrained.architecture_of(settings.backbone or "") if settings.pretrained else None
 
 
 def initialize(model: nn.Module, config: Config) -> None:

@@ -15,6 +15,7 @@ from sanain_fast.data.dataset import Data
 from sanain_fast.evaluation import robustness
 from sanain_fast.evaluation.report import Report
 from sanain_fast.evaluation.scores import contests, details, scores
+from sanain_fast.models import pretrained
 from sanain_fast.ops import backends
 from sanain_fast.runs import calibration, folds, run_folder, storage, transfer
 from sanain_fast.runs.checkpoint import State
@@ -292,6 +293,8 @@ def train(
     """
     if "data" in given:
         given = {**given, "data": sources.canonical(given["data"])}
+    if "backbone" in given:
+        given = {**given, "backbone": pretrained.absolute(given["backbone"])}
     if "init" in given:
         given = {**given, "init": str(Path(given["init"]).resolve())}
     with joined(device) as world, Claim(folder, world) as claim:

@@ -1,42 +1,85 @@
 """Runs that start from published weights, or from an earlier run's."""
 
 import json
+import shutil
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import sanain_fast as sf
+from sanain_fast.data import sources
 from sanain_fast.models.pretrained import TimmNetwork
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training.augment import Augmentation
-from tests.cli.runs import QUICK, TWO_CLASSES, checkpoint, fails, spots, succeeds, write_npz
+from sanain_fast.training.published_scale import with_published_scale
+from tests.cli.runs import (
+    QUICK,
+    TWO_CLASSES,
+    checkpoint,
+    fails,
+    spots,
+    succeeds,
+    write_folder,
+    write_npz,
+)
 
 STILL = ("--epochs", 1, "--learning-rate", 0, *QUICK)  # so that the first weights show
 TINY = "timm:test_resnet"
 
 
-def tiny_network(name, pretrained, num_classes, in_chans):
-    layers = nn.Conv2d(in_chans, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3)
-    layers += (nn.AdaptiveMaxPool2d(1),)
-    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, num_classes))
-    network.pretrained_cfg, network.get_classifier = {}, lambda: network[-1]
+MEAN, STD = (0.5, 0.4, 0.3), (0.1, 0.2, 0.3)  # of the network in `published`
+
+
+def folder_config(path):
+    stored = json.loads(Path(path, "config.json").read_text())
+    return stored["pretrained_cfg"], stored["architecture"], stored["model_args"]
+
+
+def tiny_network(name, pretrained, pretrained_cfg=None, **options):
+    source, _, path = name.partition(":")
+    if source == "local-dir":
+        pretrained_cfg, _, stored = folder_config(path)
+        options = stored | options
+    width = options.get("stem_width", 4)
+    layers = nn.Conv2d(options["in_chans"], width, 3, 2), nn.BatchNorm2d(width), nn.ReLU()
+    layers += nn.Conv2d(width, 4, 3), nn.AdaptiveMaxPool2d(1)
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, options["num_classes"]))
+    network.pretrained_cfg, network.get_classifier = pretrained_cfg or {}, lambda: network[-1]
+    if pretrained and path:
+        network.load_state_dict(load_file(Path(path, "model.safetensors")))
     return network
 
 
 @pytest.fixture
 def timm(monkeypatch):
-    """timm if it is installed, or else the two functions of it that we call."""
+    """timm if it is installed, or else the functions of it that we call."""
     if find_spec("timm"):
         return import_module("timm")
     module = SimpleNamespace(is_model=lambda name: name == "test_resnet", create_model=tiny_network)
+    module.models = SimpleNamespace(_hub=SimpleNamespace(load_model_config_from_path=folder_config))
     monkeypatch.setitem(sys.modules, "timm", module)
     return module
+
+
+@pytest.fixture
+def published(tmp_path, timm):
+    """A folder with a network of its own width and scale, whose first layer holds 0.125."""
+    (folder := tmp_path / "published").mkdir()
+    network = timm.create_model("test_resnet", False, num_classes=2, in_chans=3, stem_width=8)
+    next(network.parameters()).data.fill_(0.125)
+    save_file(network.state_dict(), folder / "model.safetensors")
+    facts = {"mean": MEAN, "std": STD, "num_classes": 2, "first_conv": "conv1.0"}
+    config = {"architecture": "test_resnet", "pretrained_cfg": facts}
+    (folder / "config.json").write_text(json.dumps(config | {"model_args": {"stem_width": 8}}))
+    return folder
 
 
 @pytest.fixture
@@ -154,3 +197,73 @@ def test_init_keeps_the_body_and_renews_the_head_for_other_classes(tmp_path, no_
     assert "has --width 0.25, not 2" in fails("train", *flags, "--width", 2)
     assert "would be replaced" in fails("train", *flags, "--out", first)
     assert sf.load(first) and sf.load(tmp_path / "next")
+
+
+def test_a_network_from_a_folder_is_saved_to_load_without_it(tmp_path, published):
+    model = sf.models.create(f"timm:local-dir:{published}", 2).eval()
+    assert (next(model.parameters()) == 0.125).all()
+    shutil.rmtree(published)
+    sf.save(model, tmp_path / "saved")
+    x = torch.randn(2, 3, 32, 32)
+    assert sf.load(tmp_path / "saved")(x).equal(model(x))
+    with pytest.raises(ValueError, match="timm could not get local-dir:"):
+        sf.models.create(f"timm:local-dir:{published}", 2)
+
+
+def test_a_name_on_the_hub_is_asked_for_once(tmp_path, timm, published, downloads, monkeypatch):
+    hub, asked, create = timm.models._hub, [], timm.create_model
+
+    def from_hub(name):
+        asked.append(name)
+        return folder_config(published)
+
+    def offline(name, pretrained, **options):
+        return create(name.replace("hf-hub:a/b", f"local-dir:{published}"), pretrained, **options)
+
+    monkeypatch.setattr(hub, "load_model_config_from_hf", from_hub, raising=False)
+    monkeypatch.setattr(timm, "create_model", offline)
+    sf.save(sf.models.create("timm:hf-hub:a/b", 2), tmp_path / "saved")
+    assert (next(sf.load(tmp_path / "saved").parameters()) == 0.125).all()
+    assert asked == ["a/b"] and len(downloads) == 1
+
+
+def completed(source, published):
+    """Return the data without and with the network's scale."""
+    data = sources.complete(sources.read(str(source)), str(source), 0)
+    return data, with_published_scale(data, Settings(backbone=f"timm:local-dir:{published}"))
+
+
+def first_input(data):
+    return data.splits["test"].batch(np.arange(1))[0][0]
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("uint8", 255), ("uint16", 65535), ("float32", 1)])
+def test_pictures_get_the_networks_own_scale(tmp_path, published, dtype, white):
+    x = (np.random.default_rng(0).random((20, 8, 8, 3)) * white).astype(dtype)
+    np.savez(tmp_path / "d.npz", x=x, y=np.arange(20) % 2, x_test=x[:1], y_test=[0])
+    _, data = completed(tmp_path / "d.npz", published)
+    right = torch.tensor((x[0] / white - MEAN) / STD).permute(2, 0, 1).float()
+    torch.testing.assert_close(first_input(data), right)
+    torch.testing.assert_close(data.preprocessing(x[0]), right)
+
+
+@pytest.mark.parametrize("source", ["files", "digits"])
+def test_grey_pictures_get_the_mean_of_its_channels_scales(tmp_path, published, source):
+    own = source == "files"
+    before, after = completed(write_folder(tmp_path / "data") if own else source, published)
+    shares = first_input(before)
+    if statistics := before.preprocessing.statistics:
+        shares = (shares * statistics.spread[0] + statistics.centre[0]) / 255
+    torch.testing.assert_close(first_input(after), (shares - 0.4) / 0.2)
+    assert sum("standardised" in note for note in after.notes) == 1
+
+
+@pytest.mark.parametrize(
+    ("bands", "low", "high", "dtype"),
+    [(13, 0, 255, "uint8"), (1, -1000, 2000, "int16"), (1, 31744, 34000, "uint16")],
+)
+def test_other_data_keeps_its_standardisation(tmp_path, published, bands, low, high, dtype):
+    x = np.random.default_rng(0).integers(low, high, (20, 32, 32, bands)).astype(dtype)
+    np.savez(tmp_path / "d.npz", x=x, y=np.arange(20) % 2)
+    before, after = completed(f"npz-images:{tmp_path / 'd.npz'}", published)
+    assert after.preprocessing == before.preprocessing and abs(first_input(after).mean()) < 0.2
