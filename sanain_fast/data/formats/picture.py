@@ -120,17 +120,6 @@ def _raster(image: Image.Image, values: NDArray[Any], place: Ground | None = Non
     return Raster(pixels.upright(np.atleast_3d(values), turn), 2, ground=place)
 
 
-def palette(path: Path) -> NDArray[np.uint8] | None:
-    """Return the colours, [index, 3], if the file is a picture that has a palette."""
-    with (
-        suppress(UnidentifiedImageError, IsADirectoryError),
-        opened(path, _PILLOW_FORMATS) as image,
-    ):
-        if image.mode == "P":
-            return np.array(image.getpalette(), np.uint8).reshape(-1, 3)
-    return None
-
-
 def image_of(values: NDArray[Any], colours: NDArray[np.uint8] | None) -> Image.Image:
     """Return [height, width] for saving. Only 8-bit values can have a palette."""
     image = Image.fromarray(np.ascontiguousarray(values))
