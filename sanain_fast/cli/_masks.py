@@ -1,7 +1,6 @@
 """What `predict` does with a model that answers at every pixel."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -21,6 +20,7 @@ from sanain_fast.data.patches import fill_gaps
 from sanain_fast.data.raster import for_tiles
 from sanain_fast.data.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
+from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.tasks import maps
 
@@ -58,7 +58,7 @@ def _masks_in(folder: Path) -> dict[str, Path]:
 class _Place(NamedTuple):
     """Where one map of a sample is to go."""
 
-    path: Path
+    output: Output
     suffix: str
     write: Writer
     found: Found
@@ -70,10 +70,11 @@ class _Place(NamedTuple):
         no_data: int | None = None,
     ) -> Path:
         source = self.found.file if self.found.whole_file else None
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with storage.replacing(self.path, self.suffix) as partial:
+        path = Output(self.output.path, self.output.overwrite).path  # a file may have come since
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with storage.replacing(path, self.suffix) as partial:
             self.write(partial, Map(values, self.found.raster, source, palette, no_data))
-        return self.path
+        return path
 
 
 class _Folder:
@@ -107,8 +108,6 @@ class _Folder:
                     f"{path} would be a second mask beside the training mask {label}; "
                     "give another --out"
                 )
-        if os.path.lexists(path) and not self.overwrite:
-            raise ValueError(f"{path} exists; give --overwrite, or another --out")
 
     def place(self, found: Found, ending: str, dtype: np.dtype[Any]) -> _Place:
         """Claim a name before the work is done."""
@@ -116,8 +115,9 @@ class _Folder:
         suffix, write = writer(source, found.raster.values.ndim - 1, dtype)
         folder = self.root / found.file.relative_to(found.root).parent
         self._check(path := folder / f"{self._stem(found)}{ending}{suffix}")
+        output = Output(path, self.overwrite)
         self.taken[path.resolve()] = f"that of {found.name}"
-        return _Place(path, suffix, write, found)
+        return _Place(output, suffix, write, found)
 
 
 def rows(

@@ -86,8 +86,8 @@ def _are_objects(evidence: Evidence, values: Sequence[float]) -> bool:
         no_label.check_not_scribbles(masks, drawn, evidence.regions)
     if verdict == "either":
         raise ValueError(
-            f"the values {listed(drawn)} may be classes or may number the objects: each is one "
-            "piece, and they look alike. If they are classes, name them in a dataset.json, as in "
+            f"the values {listed(drawn)} may be classes or may number the objects, since their "
+            "regions look alike. If they are classes, name them in a dataset.json, as in "
             '{"labels": {"background": 0, "liver": 1, "spleen": 2}}; if they are objects, give '
             "them all one value"
         )

@@ -18,6 +18,7 @@ Verdict = Literal["objects", "classes", "either"]
 _MOST = 0.8  # the share that counts as nearly all
 _TELLING = 0.4  # the share of a feature's variance that the values must explain to be classes
 _SCATTERED = 0.12  # of a side. Places drawn at random deviate by 0.2 to 0.3.
+_FILLED = 0.2  # the least share of an object's pixels that lie inside it
 _MANY = 30  # values
 _MOST_SHADES = 8  # values, in masks that only give neighbours different ones
 
@@ -54,34 +55,46 @@ def _count_from_one(held: Sequence[list[float]], values: Sequence[float]) -> boo
     return np.count_nonzero(filled) >= _MOST * len(filled)
 
 
+def _alike(one: Regions, other: Regions) -> bool:
+    """Say whether two values' pieces are as bright, large and thick, in masks that have both."""
+    one, other = (
+        one.where(np.isin(one.mask, other.mask)),
+        other.where(np.isin(other.mask, one.mask)),
+    )
+    if len(one.mask) == 0:
+        return False
+    contrast = np.maximum(one.contrast.mean(0), other.contrast.mean(0))
+    gap = np.abs(one.brightness.mean(0) - other.brightness.mean(0))
+    thinner, thicker = sorted(each.mean(each.inner) for each in (one, other))
+    equally_large = 1 / 2 < np.median(one.piece) / np.median(other.piece) < 2
+    equally_thick = thinner > max(0.75 * thicker, _FILLED)
+    return bool((gap <= contrast / 2 + 1e-3).all() and equally_large and equally_thick)
+
+
 def _separate_neighbours(regions: Regions) -> bool:
-    """Say whether a lone object has the first value, and only one beside it gets another."""
-    first = regions.where(regions.code == regions.code.min())
-    later = regions.where(regions.code != regions.code.min())
-    if later.mean(later.touching) < _MOST or first.mean(first.touching) > _MOST:
-        return False
-    contrast = np.maximum(first.contrast.mean(0), later.contrast.mean(0))
-    pairs = np.isin(first.mask, later.mask), np.isin(later.mask, first.mask)
-    if not pairs[0].any():
-        return False
-    gap = first.brightness[pairs[0]].mean(0) - later.brightness[pairs[1]].mean(0)
-    equally_bright = (np.abs(gap) <= contrast / 2 + 1e-3).all()
-    equally_large = 1 / 2 < np.median(later.piece) / np.median(first.piece) < 2
-    equally_thick = 0.75 * later.mean(later.inner) < first.mean(first.inner)
-    equally_thick &= 0.75 * first.mean(first.inner) < later.mean(later.inner)
-    return bool(equally_bright and equally_large and equally_thick)
+    """Say whether the later values occur only beside another, and look like the first."""
+    first, *others = np.unique(regions.code)
+    later = regions.of(others)
+    common = [c for c in others if regions.of([c]).pixels.sum() >= later.pixels.sum() / 10]
+    alike = (_alike(regions.of([first]), regions.of([code])) for code in common)
+    return later.mean(later.touching) >= _MOST and all(alike)
 
 
 def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) -> Verdict:
     """Judge the sorted `values`, which leave out the background and the unlabelled pixels."""
-    regions, known = regions.of(values), set(values)
+    ground, regions, known = regions.mean(regions.code == 0), regions.of(values), set(values)
     held = [own for mask in masks if (own := [code for code in mask.counts if code in known])]
     if len(np.unique(regions.mask)) == len(regions.mask):  # no mask has two values
         return "classes"
     counted = _count_from_one(held, values)
+    in_pieces = np.mean(regions.largest >= _MOST) < _MOST  # a value often has several
     if counted and len(values) <= _MOST_SHADES and _separate_neighbours(regions):
-        return "objects"
-    if np.mean(regions.largest >= _MOST) < _MOST:  # a value often has several pieces
+        first = regions.of(values[:1])
+        if first.mean(first.touching) < _MOST:  # lone objects have the first value
+            return "objects"
+        if in_pieces:  # clusters on a background, or a mosaic that may be land cover
+            return "objects" if ground > 0.5 else "either"
+    if in_pieces:
         return "classes"
 
     sizes = [len(own) for own in held]

@@ -18,7 +18,7 @@ from sanain_fast.data.dataset import Indices, Split, chosen
 from sanain_fast.data.legend import UNLABELLED, Legend
 from sanain_fast.data.old_legend import OldLegend
 from sanain_fast.data.preprocessing import Preprocessing, naming
-from sanain_fast.data.raster import Raster, dimensions
+from sanain_fast.data.raster import Raster
 from sanain_fast.data.scene import Scene
 from sanain_fast.data.scratch import Shelf
 from sanain_fast.data.threads import each
@@ -43,11 +43,9 @@ def mask_raster(mask: Path | NDArray[Any], image: Raster, name: str, old: bool) 
         raster = formats.read(mask, displayed=True) if old else formats.read_labels(mask)
     shape = image.values.shape[:-1]
     raster = _arranged(raster, len(shape), name)
-    if not old or image.turn != raster.turn:
-        raster = aligned(image, raster, name)
-    if (own := raster.values.shape[:-1]) != shape:
-        raise ValueError(f"it is {dimensions(shape)}, but its mask {name} is {dimensions(own)}")
-    return raster
+    if old and raster.sides == shape and (len(shape) == 2 or image.turn == raster.turn):
+        return raster  # wherever its header puts it
+    return aligned(image, raster, name)
 
 
 def fill_gaps(values: NDArray[Any], image: Raster, read: Preprocessing, mark: int) -> bool:

@@ -198,3 +198,19 @@ def test_numbered_files_are_channels_unless_each_has_a_mask(tmp_path):
     (tmp_path / "cases/images/3_0001.png").unlink()
     with pytest.raises(ValueError, match=r"3_0000\.png lacks its channel 3_0001"):
         found(tmp_path / "cases")
+
+
+def test_training_gets_a_slices_mask_where_its_header_puts_it(tmp_path):
+    """The masks are stored flipped and transposed, with a header that says so."""
+    flipped = np.array([[0, -2, 0, 30], [2, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 1]])
+    for folder in ("images", "masks"):
+        (tmp_path / folder).mkdir()
+    for seed in range(3):
+        image, mask = (each[..., None] for each in blocks(seed))
+        nibabel.save(
+            nibabel.Nifti1Image(image, np.diag([2, 2, 2, 1])), tmp_path / f"images/{seed}.nii"
+        )
+        stored = mask[::-1].swapaxes(0, 1)
+        nibabel.save(nibabel.Nifti1Image(stored, flipped), tmp_path / f"masks/{seed}.nii")
+    x, target = ready(tmp_path).splits["train"].batch(np.arange(2))
+    assert target[:, 1].sum() == 50 and (x[:, 0] > 1).equal(target[:, 1] > 0)

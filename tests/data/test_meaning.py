@@ -207,6 +207,14 @@ def shaded(seed):
     return mask
 
 
+def chained(seed):
+    """Return rows of touching discs, in which the values 1 to 3 take turns."""
+    mask = np.zeros((48, 48), np.uint8)
+    for at in range(15):
+        mask[disc((8 + 15 * (at // 5), 5 + seed % 5 + 7 * (at % 5)), 4)] = (at + seed) % 3 + 1
+    return mask
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -216,6 +224,7 @@ def shaded(seed):
         lambda seed: np.where(discs(seed, 6), discs(seed, 6) + np.int32(1000 * seed), 0),
         lambda seed: (GRID[0] // 3 * 16 + GRID[1] // 3 + 1) * (GRID % 3 > 0).all(0),
         shaded,
+        chained,
     ],
 )
 def test_numbered_objects_train_as_one_class(tmp_path, draw):
@@ -249,6 +258,8 @@ def fields(seed):
         (lambda seed: (discs(seed, 9, 3) + 2) // 3, None),  # three kinds of cell
         (rimmed, None),
         (shaded, 60),
+        (chained, 60),
+        (lambda seed: fields(seed) % 4, 50),
         (fields, None),
     ],
 )
@@ -256,6 +267,11 @@ def test_true_classes_are_not_taken_for_objects(tmp_path, draw, brightness):
     masks = np.array([draw(seed) for seed in SEEDS], np.uint8)
     data = read(write(tmp_path, masks, brightness and brightness * masks))
     assert kind(data) == "classes" and np.array_equal(classes_of(data), masks)
+
+
+def test_a_mosaic_of_like_pieces_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="may be classes or may number the objects"):
+        read(write(tmp_path, [np.uint8(fields(seed) % 4) for seed in SEEDS]))
 
 
 def test_two_like_pieces_are_refused_until_their_names_settle_it(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 
 import sanain_fast as sf
+from sanain_fast.tasks import maps
 from tests.cli.runs import contents, fails, succeeds, without_report
 from tests.tasks.shapes import TINY, blocks
 
@@ -79,3 +80,14 @@ def test_overwrite_replaces_no_input_and_a_failure_replaces_nothing(root, tmp_pa
     tifffile.imwrite(tmp_path / "in/a.tif", blocks(0)[0])
     assert "channels" in fails(*predict, tmp_path / "in/a.tif")
     assert (tmp_path / "a.tif").read_bytes() == before
+
+
+def test_a_file_that_comes_during_the_work_is_kept(root, tmp_path, monkeypatch):
+    def classes(model, scene):
+        (tmp_path / "c0.tif").write_bytes(b"mine")
+        return np.zeros(scene.shape, np.uint8)
+
+    monkeypatch.setattr(maps, "classes", classes)
+    image = root / "data/imagesTr/c0_0000.tif"
+    assert "give --overwrite" in fails("predict", root / "run", image, "--out", tmp_path)
+    assert contents(tmp_path) == {"c0.tif": b"mine"}
