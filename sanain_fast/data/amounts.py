@@ -1,21 +1,23 @@
-"""Numbers as spreadsheets show them, such as 1,234.5, 1.234,5, 12.5% and $40."""
+"""Numbers as spreadsheets show them, such as 1,234.5, 1.234,5, 12.5%, $40 and 3 mm."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-_UNIT = re.compile(r"\A([+\-]?) ?([$€£¥]) ?| ?([%‰$€£¥])\Z")
+_UNIT = re.compile(r"\A([+\-]?) ?([$€£¥]) ?| ?([%‰$€£¥]|°[CF]?|(?<=\d )[^\W\d]\S*)\Z")
+_NEGATIVE = re.compile(r"\A\((.+)\)\Z|\A(.+)-\Z")  # as in accounts
 _GROUPED = re.compile(
     r"[+\-]?[1-9]\d{0,2}(?P<mark>[,. '’])(\d{2,3}(?P=mark))*\d{3}(?P<rest>[.,]\d+)?"
 )
 
 
 def _split(cell: str) -> tuple[str, str]:
-    """Return a cell's digits with their sign, and its percent or currency sign."""
+    """Return a cell's digits with their sign, and its unit."""
     cell = " ".join(cell.replace("−", "-").split())  # which also makes every space a plain one
+    cell = _NEGATIVE.sub(r"-\1\2", cell)
     if not (found := _UNIT.search(cell)):
         return cell, ""
-    return cell.replace(found[0], found[1] or "", 1), found[2] or found[3]
+    return _UNIT.sub(r"\1", cell, count=1), found[2] or found[3]
 
 
 def _read(cell: str, decimal: str) -> float:
@@ -44,10 +46,14 @@ def is_plain(cell: str) -> bool:
     return re.fullmatch(r"[+\-]?\d+(\.0*)?", cell) is not None
 
 
+def units(cells: Iterable[str]) -> dict[str, str]:
+    """Return a cell for each unit, and one under "" if some have none. A 0 needs no unit."""
+    return {_split(cell)[1]: cell for cell in cells if number(cell) != 0}
+
+
 def check_unit(column: Sequence[str]) -> None:
-    """Refuse a column such as 12%, 0.3, which may mean 0.12 or 12. A 0 needs no unit."""
-    examples = {_split(cell)[1]: cell for cell in column if number(cell) != 0}
-    if len(examples) > 1:
+    """Refuse a column that has both 12% and 0.3, where the first may mean 0.12 or 12."""
+    if len(examples := units(column)) > 1:
         one, other, *_ = examples.values()
         raise ValueError(f"{one!r} and {other!r} have different units; write them alike")
 

@@ -14,6 +14,7 @@ from sanain_fast.data import amounts, formats
 LARGEST = 1e15  # of a number to learn, whose square must fit float32
 MOST_CLASSES = 20  # that have fractions as names, as magnifications or grades may
 _TRUTH = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
+_MOST_UNITS = 3  # more are the words of names, as in 1 oak and 2 pine
 _CLASS_ROWS = 3  # that a class needs, to be in every split
 
 Rows = Sequence[Sequence[str]]  # the label cells of each sample
@@ -45,7 +46,8 @@ def kind_of(rows: Rows, folder: Path) -> str:
     if all(map(formats.by_name, paths)) and any(path.is_file() for path in paths):
         return "mask"
     numbers = {cell for cell in cells if math.isfinite(amounts.number(cell))}
-    if len(numbers) > min(MOST_CLASSES, len(rows) / 2) and len(numbers) >= 0.9 * len(cells):
+    many = len(numbers) > min(MOST_CLASSES, len(rows) / 2) and len(numbers) >= 0.9 * len(cells)
+    if many and len(amounts.units(numbers)) <= _MOST_UNITS:
         if not all(map(amounts.is_plain, numbers)):
             return "numbers"
         if len(numbers) > MOST_CLASSES:

@@ -199,6 +199,9 @@ def test_embeddings_are_invariant_and_follow_the_rows(tmp_path, flags):
         (["1\u202f234,5", "2\xa0000", "\u22123"], [1234.5, 2000, -3]),
         (["1'234.5", "12’000", "1,23,456.5"], [1234.5, 12000, 123456.5]),
         (["12.5%", "7 %", "0"], [12.5, 7, 0]),
+        (["(1,234.50)", "2.5-", "($0)"], [-1234.5, -2.5, 0]),
+        (["1.5 µm", "2 µm", "1 000 µm"], [1.5, 2, 1000]),
+        (["-4.5°C", "20 °C", "0"], [-4.5, 20, 0]),
         (["12%", "7%", "100%"], [12, 7, 100]),
         (["$1,200.50", "-$3", "$ 4"], [1200.5, -3, 4]),
         (["1.200,50 €", "3 €", "1,5E+2 €"], [1200.5, 3, 150]),
@@ -226,6 +229,7 @@ def test_labels_that_can_be_read_in_two_ways_are_refused(tmp_path, cells, cause)
 def test_many_whole_numbers_are_amounts_unless_they_number_classes(tmp_path):
     assert read(table(tmp_path, "label", [str(7 * at) for at in range(24)]))[0] == "numbers"
     assert read(table(tmp_path, "label", [str(at // 3) for at in range(63)]))[0] == "class"
+    assert read(table(tmp_path, "label", ["1 oak", "2 elm", "3 fir", "4 ash"]))[0] == "class"
 
 
 @without_report()
@@ -235,8 +239,9 @@ def test_a_comma_beside_semicolons_belongs_to_the_name(tmp_path):
     succeeds("train", "--data", data, "--out", run := tmp_path / "run", "--epochs", 1, *FAST)
     assert sf.load(run).classes == ("Mass, benign", "Nodule")
     (other := tmp_path / "other.csv").write_text('path,label\n0.png,"Mass, benign"\n')
-    assert json.loads(succeeds("eval", run, "--data", other))["samples"] == 1
-    assert json.loads(succeeds("eval", run))["samples"] == 1
+    assert "Mass, benign" in json.loads(succeeds("eval", run, "--data", other))["label_f1"]
+    stored = json.loads((run / "metrics.json").read_text())["test_loss"]
+    assert json.loads(succeeds("eval", run))["test_loss"] == pytest.approx(stored, 1e-4)
 
 
 @without_report()
