@@ -74,7 +74,7 @@ def test_classify():
     follow("docs/tutorials/classify.md", downloads=DOWNLOADS)
     assert json.loads(Path("runs/land/metrics.json").read_text())["test_error"] == 0
     assert "Worst mistakes" in Path("runs/land/report.html").read_text(encoding="utf-8")
-    labels = {row["path"]: row["label"] for row in rows("labels.csv")}
+    labels = {row["path"]: row["label"] for row in rows("predictions.csv")}
     assert labels == {"new/Forest_201.jpg": "Forest", "new/River_201.jpg": "River"}
 
 

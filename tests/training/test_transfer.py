@@ -54,7 +54,10 @@ def tiny_network(name, pretrained, pretrained_cfg=None, **options):
     network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, options["num_classes"]))
     network.pretrained_cfg, network.get_classifier = pretrained_cfg or {}, lambda: network[-1]
     if pretrained and path:
-        network.load_state_dict(load_file(Path(path, "model.safetensors")))
+        weights = load_file(Path(path, "model.safetensors"))
+        if options["in_chans"] == 1:
+            weights["0.weight"] = weights["0.weight"].sum(1, keepdim=True)
+        network.load_state_dict(weights)
     return network
 
 
