@@ -52,7 +52,7 @@ def _count_from_one(held: Sequence[list[float]], values: Sequence[float]) -> boo
     colours = min(values) >= COLOUR
     highest = [np.searchsorted(values, max(own)) + 1 if colours else max(own) for own in held]
     filled = [len(own) >= _MOST * top > 0 for own, top in zip(held, highest, strict=True)]
-    return np.count_nonzero(filled) >= _MOST * len(filled)
+    return sum(map(bool, filled)) >= _MOST * len(filled)
 
 
 def _alike(one: Regions, other: Regions) -> bool:
