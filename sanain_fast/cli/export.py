@@ -4,7 +4,6 @@ import argparse
 import logging
 import warnings
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from sanain_fast._lazy import require
@@ -47,9 +46,10 @@ def run(args: argparse.Namespace) -> int:
         model, config.preprocessing.shape, MULTIPLE if config.task.dense else None
     )
     about = {"classes": config.classes, "preprocessing": asdict(config.preprocessing)}
-    as_onnx = partial(exporting.as_onnx, output_name=config.task.output_name)
-    converters = {"torch": exporting.as_torch, "onnx": as_onnx}
     for name, output in outputs.items():
-        output.write(converters[name](program, about))
+        if name == "onnx":
+            output.write(exporting.as_onnx(program, about, config.task.output_name))
+        else:
+            output.write(exporting.as_torch(program, about))
         print(output.path)
     return 0

@@ -41,10 +41,9 @@ def _described(model: nn.Module) -> dict[str, Any]:
 def _built(description: Mapping[str, Any]) -> nn.Module:
     made = description["backbone"]
     if made["name"].startswith(pretrained.PREFIX):  # without the download
-        network = pretrained.build(
-            *(made[k] for k in ("name", "num_classes", "in_channels", "pose")),
-            architecture=description.get("architecture"),
-        )
+        name, classes, channels = made["name"], made["num_classes"], made["in_channels"]
+        architecture = description.get("architecture")
+        network = pretrained.build(name, classes, channels, made["pose"], architecture=architecture)
         vars(network)["_created"] = made
     else:
         network = models.create(**made)
