@@ -14,7 +14,7 @@ from torch import nn
 
 from sanain_fast.data import channel_files, formats, pairs
 from sanain_fast.data.legend import Legend
-from sanain_fast.data.maps import Map, Writer, writer
+from sanain_fast.data.maps import Map, Writer, left_behind, writer
 from sanain_fast.data.old_legend import stored_legend
 from sanain_fast.data.patches import fill_gaps
 from sanain_fast.data.raster import for_tiles
@@ -150,6 +150,7 @@ def rows(
         counts = torch.from_numpy(classes).flatten().bincount(minlength=len(values))[: len(values)]
         (shares,) = task.rows(counts[None].double() / counts.sum(), text)
         paths = [mask.save(written[classes], legend.palette(), no_data)]
+        inputs.left_behind += left_behind(found.file)
         del classes
         if variance:
             paths.append(variance.save(maps.variance(model, scene)))

@@ -13,7 +13,7 @@ from torch import Tensor
 from sanain_fast.data import fitting, formats, scratch
 from sanain_fast.data.dataset import Data, Request, Split
 from sanain_fast.data.preprocessing import Preprocessing, naming, scaled
-from sanain_fast.data.survey import Survey, survey
+from sanain_fast.data.survey import Survey, agreed, survey
 from sanain_fast.data.threads import each
 
 KEPT_BYTES = 2**33  # a set with more is decoded anew each epoch
@@ -45,7 +45,7 @@ def gathered(
     preprocessing, notes, surveys = request.preprocessing, [], {}
     if preprocessing is None:
         found = list(each(lambda path: _survey(path, request), paths, "checking files"))
-        surveys = dict(zip(paths, found, strict=True))
+        surveys = dict(zip(paths, agreed(found), strict=True))
         with naming(request.path):
             preprocessing = fitting.geometry(list(surveys.items()), request.size)
         notes = fitting.described(preprocessing, found)

@@ -21,7 +21,7 @@ from sanain_fast.data.preprocessing import naming
 from sanain_fast.data.raster import Raster
 from sanain_fast.data.reading import Reading
 from sanain_fast.data.regions import Regions
-from sanain_fast.data.survey import Survey, survey
+from sanain_fast.data.survey import Survey, agreed, survey
 from sanain_fast.data.threads import each
 
 _MEASURED = 48  # masks, evenly chosen, show how the values lie
@@ -164,6 +164,8 @@ def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int
     with naming(request.path):
         legend, notes = _legend(reader, listed, censuses, names)
         if read is None:
+            alike = iter(agreed([sample for some in surveys.values() for sample in some]))
+            surveys = {name: tuple(next(alike) for _ in some) for name, some in surveys.items()}
             named = [x for n in surveys for x in zip(listed[n].names, surveys[n], strict=True)]
             read = replace(fitting.patched(named, request.size, hints.patch), reading=reading)
             notes += fitting.described(read, surveys[main])

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sanain_fast.data.formats import picture
 from sanain_fast.data.raster import FULL_SCALE, Raster, dimensions
 from sanain_fast.data.reading import Reading
 from sanain_fast.data.scene import Scene, resized
@@ -120,7 +119,7 @@ class Preprocessing:
         if isinstance(sample, np.ndarray):
             return Raster(sample).arranged(axes, self.channels)
         if isinstance(sample, Image.Image):
-            raster = picture.from_pillow(sample)
+            raster = self.reading.from_pillow(sample)
         elif not isinstance(sample, str | os.PathLike):
             raise TypeError(f"sample must be a path, an image or an array, got {type(sample)}")
         elif axes == 3 and Path(sample).suffix.lower() in MESH_SUFFIXES:

@@ -4,7 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from sanain_fast.data import channel_files, formats
+from PIL import Image
+
+from sanain_fast.data import channel_files, displayed, formats
+from sanain_fast.data.formats import picture
 from sanain_fast.data.raster import Raster
 
 
@@ -30,3 +33,6 @@ class Reading:
         if len(files := self.files(Path(path))) > 1:
             return channel_files.stacked(files)
         return formats.read(path, displayed=self.displayed)
+
+    def from_pillow(self, image: Image.Image) -> Raster:
+        return displayed.from_pillow(image) if self.displayed else picture.from_pillow(image)

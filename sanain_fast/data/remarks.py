@@ -33,6 +33,8 @@ class Tally:
         self.samples += 1
         statistics, value_range = self.preprocessing.statistics, self.preprocessing.value_range
         own = f"{name} has {sample.dtype} values from {sample.low:g} to {sample.high:g}"
+        if sample.unread:
+            self._count("unread", sample.unread[0])
         if sample.flattened:
             self._count("flattened", str(name))
         if statistics is None:
@@ -75,6 +77,7 @@ class Tally:
     def warnings(self, training: bool = False) -> list[str]:
         """Of the `training` samples some must be unusual, so only wild ones are named."""
         texts = {
+            "unread": "hold further images, which are left out; to read one, give its path as {}",
             "converted": "are taken for pictures of another depth: {}",
             "marker": "may mark missing data by a value: {}; train with --no-data to leave it out",
         }

@@ -1,13 +1,14 @@
 """The few facts about a sample that choose the input and show what is wrong with a set."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data.raster import Raster
+from sanain_fast.data.raster import Raster, fit
 
 _PIXELS = 2**16  # of a sample, at most, give its levels
 
@@ -26,6 +27,8 @@ class Survey:
     flattened: bool
     missing: int
     digest: bytes
+    unread: tuple[str, ...] = ()  # these two as in `Raster`
+    alternative: "Survey | None" = None
 
 
 def type_name(values: NDArray[Any]) -> str:
@@ -65,4 +68,18 @@ def survey(raster: Raster, no_data: float | None) -> Survey:
         raster.flattened,
         0 if gaps is None else int(gaps.sum()),
         digest.digest()[:16],
+        raster.unread,
+        survey(raster.alternative, no_data) if raster.alternative else None,
     )
+
+
+def agreed(samples: Sequence[Survey]) -> list[Survey]:
+    """Decide for a whole set whether a last band is alpha, so that its samples have equal bands.
+
+    One file in which the band holds data keeps it in all, such as in a tile that it saturates.
+    """
+    for bands in sorted({sample.shape[-1] for sample in samples}, reverse=True):
+        found = [s if fit(s.shape[-1], bands) else s.alternative or s for s in samples]
+        if all(fit(sample.shape[-1], bands) for sample in found):
+            return found
+    return list(samples)

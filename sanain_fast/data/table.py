@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sanain_fast.data import amounts, cells, masks, sheet
+from sanain_fast.data import amounts, cells, formats, masks, sheet
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.files import Entry, gathered
 from sanain_fast.data.preprocessing import naming
@@ -82,7 +82,8 @@ def _file(folder: Path, cell: str) -> tuple[Path, str]:
     name = PurePosixPath(cell.replace("\\", "/"))
     # macOS writes accents apart from their letters, and takes both forms for one name.
     forms = (str(name), *(unicodedata.normalize(form, str(name)) for form in ("NFC", "NFD")))
-    if not (path := next((folder / form for form in forms if (folder / form).exists()), None)):
+    paths = (folder / form for form in forms)
+    if not (path := next((each for each in paths if formats.parted(each)[0].exists()), None)):
         raise ValueError(f"there is no file {folder / name}; a path starts from the table's folder")
     return path, composed(str(name))
 

@@ -48,15 +48,21 @@ class Inputs:
         self.tally = Tally(read)
         self.skipped: list[Path] = []
         self.unused: list[str] = []
+        self.left_behind: list[Path] = []  # files that place a sample, but not its written map
 
     def notes(self) -> list[str]:
         return [*self.tally.notes(), *self.unused]
 
     def warnings(self) -> list[str]:
-        skipped = (
-            [f"files skipped, of kinds not read: {by_type(self.skipped)}"] if self.skipped else []
-        )
-        return skipped + self.tally.warnings()
+        lines = []
+        if self.skipped:
+            lines.append(f"files skipped, of kinds not read: {by_type(self.skipped)}")
+        if self.left_behind:
+            lines.append(
+                "the masks lack the coordinates that these files give their inputs: "
+                + by_type(self.left_behind)
+            )
+        return lines + self.tally.warnings()
 
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
         return self.map(lambda found: (found.name, self.read.input(found.raster)))
