@@ -20,7 +20,7 @@ def cut(found: Data, settings: Settings, fold: int | None) -> Data:
     if settings.folds is None or "train" not in found.splits:
         return found
     whole = found.splits["train"]
-    strata = task_named(settings.task)(found.classes).strata(whole.labels)
+    strata = task_named(settings.task)(found.classes, found.facts).strata(whole.labels)
     numbers = fold_numbers(strata, whole.groups, settings.folds, settings.seed) + 1
     if fold is None:
         return found

@@ -24,6 +24,7 @@ _PIXELS = 64**2  # of a patch, are worth one sample of a classifier
 _STEPS, _EPOCHS = 3_000, (10, 100)  # in all, within these bounds
 _BATCH = {2: 8, 3: 2}  # by the number of axes
 _UNEVEN = 5  # times, between the contrast of faint and of strong samples
+_STRATUM = 5  # samples that a class needs for the splits to balance it
 _WORST, _TYPICAL = 4, 2
 
 
@@ -76,6 +77,7 @@ class Segment(Task):
             "crop": 1.0,
             "fill": "zeros" if data.defaults.get("pose") == "learned" else "reflect",
             "label_smoothing": 0.0,
+            "balance": 0.0,  # patches are placed on the objects already
         }
 
     @property
@@ -100,7 +102,14 @@ class Segment(Task):
         return f"{len(self.names)} classes, {background}: {some_of(self.names)}"
 
     def strata(self, labels: Labels) -> Indices:
-        return np.zeros(len(labels), np.int64)
+        """A sample's stratum is its rarest class. Very rare ones share one, as do empty masks."""
+        if is_old(self.facts):
+            return np.zeros(len(labels), np.int64)
+        has = labels[:, self.first :] > 0
+        rarest = np.where(has, has.sum(0), len(labels) + 1).argmin(1)
+        sizes = np.bincount(rarest, has.any(1))
+        kinds = np.where(has.any(1), np.where(sizes[rarest] < _STRATUM, -1, rarest), -2)
+        return np.unique(kinds, return_inverse=True)[1]
 
     def adopt(self, labels: Labels, names: tuple[str, ...]) -> Labels:
         """Other data was read with this task's legend."""

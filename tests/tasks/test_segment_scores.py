@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from sanain_fast.data.dataset import Data, Split
 from sanain_fast.data.patches import one_hot
+from sanain_fast.data.splitting import fold_numbers
+from sanain_fast.runs import folds
+from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.segment import Segment
 from tests.cli.runs import succeeds
 from tests.tasks.shapes import TINY, write_pairs
@@ -56,3 +60,20 @@ def test_splits_without_objects_have_no_dice(tmp_path):
     assert metrics["best_epoch"] == 3 and not {"test_dice", "val_dice"} & metrics.keys()
     found = json.loads(succeeds("eval", run))
     assert "test_dice" not in found and found["absent_classes"] == ["255"]
+
+
+def test_every_fold_gets_its_share_of_the_objects_but_in_an_older_run():
+    labels = np.column_stack([np.ones(100, int), np.arange(100) < 8])
+    splits = {"train": Split(np.arange(100), labels, float)}
+
+    def tested(legend, seed, fold):
+        data = Data(splits, ("0", "1"), None, facts={"legend": legend})
+        return folds.cut(data, Settings(task="segment", folds=4, seed=seed), fold).splits["test"]
+
+    for seed in range(5):
+        counts = [
+            tested({"kind": "classes"}, seed, fold).labels[:, 1].sum() for fold in range(1, 5)
+        ]
+        assert counts == [2] * 4
+        unbalanced = fold_numbers(np.zeros(100, int), None, 4, seed)
+        assert np.array_equal(tested({}, seed, 1).items, np.flatnonzero(unbalanced == 0))
