@@ -85,7 +85,7 @@ def test_segment(capsys):
     assert "Typical cases" in report
     assert capsys.readouterr().out.count("pixels of nuclei") == 5
     for image in Path("new-images").iterdir():
-        assert np.unique(Image.open(Path("masks", image.name))).tolist() == [0, 255]
+        assert np.unique(Image.open(Path("predicted", image.name))).tolist() == [0, 255]
 
 
 def test_network(patches, capsys):
