@@ -17,7 +17,11 @@ _PRETRAINED_SIDE = 128  # a smaller image is enlarged, or five halvings would le
 
 
 def create(
-    settings: Settings, shape: tuple[int, ...], outputs: int, dense: bool = False
+    settings: Settings,
+    shape: tuple[int, ...],
+    outputs: int,
+    dense: bool = False,
+    architecture: pretrained.Architecture | None = None,
 ) -> nn.Module:
     """Return a new module from inputs of `shape`, [channels, *spatial], to `outputs`."""
     name, fusion, volumes = settings.backbone, settings.fusion, len(shape) == 4
@@ -54,7 +58,7 @@ def create(
     named = partial(models.create, name, group=settings.group, width=settings.width, pose=pose)
     if settings.pretrained:
         zoom = max(_PRETRAINED_SIDE // max(shape[1:]), 1)
-        named = partial(pretrained.build, name, pose=pose, zoom=zoom)
+        named = partial(pretrained.build, name, pose=pose, zoom=zoom, architecture=architecture)
     if fusion is None:
         return named(outputs, shape[0])
     if fusion == "early":

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sanain_fast.models.averaged import GridAverage
+from sanain_fast.models.pretrained import Architecture
 from sanain_fast.nn import SANAIN
 from sanain_fast.runs import backbones
 from sanain_fast.runs.settings import METHODS, Settings
@@ -25,6 +26,7 @@ class Method(nn.Module):
     Args:
         shape: that of one input, [channels, *spatial].
         samples: the size of the training set.
+        architecture: that of a timm backbone from the hub or a folder, as its run stored it.
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}  # of `Settings`
@@ -33,9 +35,17 @@ class Method(nn.Module):
     tuned: ClassVar[bool] = False  # whether it takes `training.defaults`, unless a recipe is given
     capturable: ClassVar[bool] = True  # whether `forward` can be replayed as a CUDA graph
 
-    def __init__(self, settings: Settings, shape: tuple[int, ...], task: Task, samples: int):
+    def __init__(
+        self,
+        settings: Settings,
+        shape: tuple[int, ...],
+        task: Task,
+        samples: int,
+        architecture: Architecture | None = None,
+    ):
         super().__init__()
         self.settings, self.shape, self.task, self.samples = settings, shape, task, samples
+        self.architecture = architecture
         self.model = self.build()
 
     def build(self) -> nn.Module:
@@ -57,7 +67,9 @@ class Method(nn.Module):
 
     def backbone(self) -> nn.Module:
         """Return a new backbone, as the settings describe it."""
-        return backbones.create(self.settings, self.shape, self.task.outputs, self.task.dense)
+        return backbones.create(
+            self.settings, self.shape, self.task.outputs, self.task.dense, self.architecture
+        )
 
     def finished(self, network: nn.Module) -> nn.Module:
         """Give a network the task's last step, and make it respect reflections if that is asked."""

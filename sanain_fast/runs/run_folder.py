@@ -60,7 +60,8 @@ class Config:
     def method(self) -> Method:
         """Return the method with fresh weights."""
         kind = method_named(self.settings.method)
-        return kind(self.settings, self.preprocessing.shape, self.task, self.samples["train"])
+        shape, samples = self.preprocessing.shape, self.samples["train"]
+        return kind(self.settings, shape, self.task, samples, self.architecture)
 
     def _hints(self, format1: bool = False) -> Hints:
         return Hints.of(

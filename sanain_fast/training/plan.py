@@ -18,6 +18,7 @@ from sanain_fast.runs.settings import Settings, flag
 from sanain_fast.tasks.task import task_for, task_named
 from sanain_fast.training import defaults, memory, pace
 from sanain_fast.training.loop import Trainer
+from sanain_fast.training.published_scale import with_published_scale
 from sanain_fast.training.world import World
 
 # The data may have moved, and the run may be made longer.
@@ -102,10 +103,12 @@ def new(
     else:
         chosen |= data.defaults
     settings = Settings(**{**chosen, **method.defaults, **given})
+    data = with_published_scale(data, settings)
     fingerprint = sources.fingerprint(data)
     config = Config(
         settings, data.classes, data.preprocessing, samples, fingerprint, fold, task.facts
     )
+    config = replace(config, architecture=transfer.architecture(settings))
     if fold:  # which is given all the settings of the whole
         return config, data
     config = _within_memory(config, given, world)

@@ -270,3 +270,18 @@ def test_other_data_keeps_its_standardisation(tmp_path, published, bands, low, h
     np.savez(tmp_path / "d.npz", x=x, y=np.arange(20) % 2)
     before, after = completed(f"npz-images:{tmp_path / 'd.npz'}", published)
     assert after.preprocessing == before.preprocessing and abs(first_input(after).mean()) < 0.2
+
+
+def test_a_run_keeps_its_networks_scale_and_outlives_its_folder(tmp_path, published, no_reports):
+    data, run = write_folder(tmp_path / "data"), tmp_path / "run"
+    backbone = f"timm:local-dir:{published}"
+    succeeds("train", "--data", data, "--out", run, "--backbone", backbone, *STILL)
+    shutil.rmtree(published)
+    succeeds("train", "--out", run, "--resume", "--epochs", 2)
+    succeeds("train", "--data", data, "--out", tmp_path / "next", "--init", run, *STILL)
+    x = spots(20)[0][:1]
+    for folder in (run, tmp_path / "next"):
+        right = (torch.from_numpy(x) / 255 - 0.4) / 0.2
+        torch.testing.assert_close(sf.load(folder).preprocess(x[0]), right)
+        stored = json.loads((folder / "metrics.json").read_text())["test_loss"]
+        assert json.loads(succeeds("eval", folder))["test_loss"] == pytest.approx(stored, 1e-4)
