@@ -8,6 +8,7 @@ from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.mixed import BlockLayer, sampling
 from sanain_fast.nn.summands import summands, table
 from sanain_fast.ops.block_act import Block
+from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.representation import Pointwise, representation
 
@@ -42,7 +43,7 @@ class InvariantPool(SteerableLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_pixelwise(x)
-        fields = x.unflatten(1, (self.in_type.count, -1))
+        fields = split_axis(x, 1, (self.in_type.count, -1))
         if self._sizes:
             parts = zip(self._terms, fields.split(self._sizes, 2), strict=True)
             return torch.stack([pool(part.flatten(1, 2)) for pool, part in parts], 2).flatten(1, 2)

@@ -29,7 +29,7 @@ class MixedNorm(nn.Module):
         self.squares = table([np.sum(term.field.invariant**2) or 1.0 for term in terms])
 
     def _sums(self, values: Tensor) -> Tensor:
-        return values.new_zeros(self.sizes.shape).index_add(0, self.owners, values)
+        return values.new_zeros(self.sizes.shape).scatter_add(0, self.owners, values)
 
     def statistics(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
         mean = self._sums(means * self.directions) / self.squares

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from sanain_fast.nn import planner
 from sanain_fast.nn.conv import SteerableConv
+from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import motion_label
 from sanain_fast.steerable.representation import representation
@@ -38,7 +39,7 @@ class PoseHead(nn.Module):
         """Return evidence + log prior, as [batch, classes, poses]."""
         pooled = features.mean(tuple(range(2, features.ndim)), keepdim=True)
         evidence = planner.run([self.evidence], pooled)
-        evidence = evidence.flatten(1).unflatten(1, (self.out_features, -1))
+        evidence = split_axis(evidence.flatten(1), 1, (self.out_features, -1))
         if self._to_poses is not None:
             evidence = evidence @ self._to_poses.to(evidence)
         return evidence + (_SHARPNESS * self.raw_prior).log_softmax(0)

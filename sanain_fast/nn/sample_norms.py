@@ -31,7 +31,8 @@ class _AnyFields(nn.Module):
 
     def _shared(self, values: Tensor) -> Tensor:
         """Return for each channel, along the last axis, the sum over its set."""
-        return torch.zeros_like(values).index_add(-1, self.sets, values)[..., self.sets]
+        sums = torch.zeros_like(values).scatter_add(-1, self.sets.expand_as(values), values)
+        return sums.index_select(-1, self.sets)
 
     def forward(
         self,

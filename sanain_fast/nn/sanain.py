@@ -14,6 +14,7 @@ from sanain_fast.nn.backbone import Backbone
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
 from sanain_fast.nn.typed_tensors import call_on_tensor
 from sanain_fast.ops import checks
+from sanain_fast.reference._tensors import split_axis
 from sanain_fast.reference.warp_copies import FILLS
 
 
@@ -122,7 +123,7 @@ class SANAIN(nn.Module):
         return math.exp(-theta), math.exp(theta)
 
     def forward(
-        self, x: Tensor, target: Tensor | None = None, *, eps: Tensor | None = None
+        self, x: Tensor, target: Tensor | None = None, eps: Tensor | None = None
     ) -> Tensor | SANAINOutput:
         """Return the logits or, given class indices as `target`, the loss with its terms.
 
@@ -163,7 +164,7 @@ class SANAIN(nn.Module):
         return self._outputs(x, scale), theta
 
     def _outputs(self, x: Tensor, scale: Tensor) -> Tensor:
-        return self._run_backbone(x, scale).unflatten(0, scale.shape[:2])
+        return split_axis(self._run_backbone(x, scale), 0, scale.shape[:2])
 
     def _scale(self, x: Tensor, eps: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return σ as [copies, batch, spatial axes], and θ."""

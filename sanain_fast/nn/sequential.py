@@ -46,7 +46,7 @@ def _alike(given: FieldType, taken: FieldType) -> bool:
 
 def logits_by_pixel(linear: nn.Module, features: Tensor) -> Tensor:
     """Return [batch, outputs, pixels]. A linear map commutes with the mean that will follow."""
-    return linear(features.flatten(2).mT).mT
+    return linear(features.flatten(2).transpose(1, 2)).transpose(1, 2)
 
 
 def _head(layers: list[Any], ndim: int) -> list[Any]:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast.ops import checks
+from sanain_fast.reference._tracing import is_exporting_onnx
 
 _TINY = 1e-20  # under a square root, it keeps the gradient finite at 0
 
@@ -33,8 +34,9 @@ def _about_zero(spectrum: Tensor, axis: int, highest: int) -> Tensor:
 def _centred(spectrum: Tensor, sizes: torch.Size, symmetric: bool) -> Tensor:
     for axis, size in enumerate(sizes, 2):
         spectrum = _about_zero(spectrum, axis, size // 2)
-        if size % 2 == 0:  # there is one frequency too many
-            lower, upper = spectrum.narrow(axis, 0, size), spectrum.narrow(axis, 1, size)
+        spare = 1 - size % 2  # an even size has one frequency too many
+        if is_exporting_onnx() or spare:  # an ONNX file may meet sizes of either parity
+            lower, upper = spectrum.narrow(axis, 0, size), spectrum.narrow(axis, spare, size)
             spectrum = (lower + upper) / 2 if symmetric else lower
     return spectrum
 

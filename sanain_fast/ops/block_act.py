@@ -98,4 +98,4 @@ class BlockAct(Affine):
 
 
 OP = Op(BlockAct)
-_call = OP.overload
+_call = OP.call

@@ -37,4 +37,4 @@ class ChannelMoments(Spec):
 
 
 OP = Op(ChannelMoments)
-_call = OP.overload
+_call = OP.call

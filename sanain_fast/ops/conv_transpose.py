@@ -109,4 +109,4 @@ def check_output_padding(output_padding: Sequence[int], stride: Sequence[int]) -
 
 
 OP = Op(ConvTranspose)
-_call = OP.overload
+_call = OP.call

@@ -71,4 +71,4 @@ class CopyMoments(Spec):
 
 
 OP = Op(CopyMoments)
-_call = OP.overload
+_call = OP.call

@@ -168,4 +168,4 @@ class FieldNormAct(Spec):
 
 
 OP = Op(FieldNormAct)
-_call = OP.overload
+_call = OP.call

@@ -66,4 +66,4 @@ class FourierAct(Affine):
 
 
 OP = Op(FourierAct)
-_call = OP.overload
+_call = OP.call

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sanain_fast.ops import flops
 from sanain_fast.ops.registry import LIBRARY
 from sanain_fast.ops.route import AnySpec
 from sanain_fast.ops.spec import Outputs, Spec, listed
@@ -42,6 +43,7 @@ def kernel(
     forward: Callable[[AnySpec], Outputs],
     backward: Callable[[AnySpec, Backward], Gradients],
     empty_like: Callable[[Tensor], Tensor] = contiguous_like,
+    multiplies: Callable[[AnySpec], int] | None = None,
 ) -> Callable[[AnySpec], Any]:
     """
     Args:
@@ -49,6 +51,7 @@ def kernel(
         forward: returns what the reference returns.
         backward: returns at least the needed gradients, in any floating type. None means zero.
         empty_like: the memory layout in which both return a tensor of a given shape.
+        multiplies: those of a forward pass, if it convolves, for torch's `FlopCounterMode`.
     """
     names = spec.tensor_names()
 
@@ -81,6 +84,8 @@ def kernel(
         _opaque(stem, spec.parameters, run_forward, fake_forward),
         _opaque(f"{stem}_backward", f"{extra}, {spec.parameters}", run_backward, fake_backward),
     )
+    if multiplies is not None:
+        flops.register(spec, pair.forward, pair.backward, multiplies)
 
     def run(call: AnySpec) -> Outputs:
         outputs: tuple[Tensor, ...] = _Kernel.apply(pair, *call.flat())
@@ -99,6 +104,7 @@ def _opaque(name: str, parameters: str, run: Callable[..., Any], fake: Callable[
 class _Kernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pair: _Pair, *args: Any) -> tuple[Tensor, ...]:
+        flops.tell_counters()
         outputs, tensors = pair.forward(*args), len(pair.names)
         constants = outputs[len(outputs) - pair.spec.constant_outputs :]
         ctx.mark_non_differentiable(*constants)
@@ -131,6 +137,7 @@ def _kernel_gradients(
     """An opaque op must not return its own input, so a summand's gradient goes around it."""
     shared = [name in pair.spec.summands for name in pair.names]
     own = [need and not summand for need, summand in zip(needs, shared, strict=True)]
+    flops.tell_counters()
     found = iter(pair.backward(grads, constants, own, *args))
     return (grads[0] if summand else next(found) for summand in compress(shared, needs))
 

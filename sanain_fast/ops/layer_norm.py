@@ -48,4 +48,4 @@ class LayerNorm(Spec):
 
 
 OP = Op(LayerNorm)
-_call = OP.overload
+_call = OP.call

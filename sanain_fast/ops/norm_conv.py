@@ -99,4 +99,4 @@ class _TwoOrOne(Op[NormConv]):
 
 
 OP = _TwoOrOne(NormConv)
-norm_conv = OP.overload
+norm_conv = OP.call

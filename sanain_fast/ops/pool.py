@@ -114,4 +114,4 @@ def check_padding(window: Sequence[int], padding: Sequence[int]) -> None:
 
 
 OP = Op(Pool)
-_call = OP.overload
+_call = OP.call

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sanain_fast.ops.dispatch import choose
 from sanain_fast.ops.route import REFERENCE, AnySpec, Route
+from sanain_fast.reference._tracing import is_exporting_onnx, untraced
 
 LIBRARY = torch.library.Library("sanain_fast", "DEF")
 OPS: dict[str, "Op[Any]"] = {}
@@ -34,6 +35,15 @@ class Op(Generic[AnySpec]):
 
     def choose(self, spec: AnySpec) -> Route[AnySpec]:
         return choose(self.routes, spec)
+
+    def call(self, *args: Any) -> Any:
+        """Call the op. ONNX knows only torch's operators, so its exporters get the reference."""
+        if not is_exporting_onnx():
+            return self.overload(*args)
+        with untraced():
+            spec = self.spec.parse(*args)
+            spec.check()
+        return spec.reference()
 
     def _call(self, x: Tensor, *rest: Any) -> Any:
         device = x.device.type

@@ -1,5 +1,6 @@
 """The op `steerable_conv`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,7 @@ from sanain_fast.ops.registry import Op
 from sanain_fast.ops.spec import Spec
 from sanain_fast.reference import steerable_conv as reference
 from sanain_fast.steerable.basis import Basis, Ring, filter_basis
+from sanain_fast.steerable.harmonic import harmonic_form
 
 OPTIONS = "str source, str target, int kernel_size, int[] stride, int[] padding, int dilation"
 
@@ -114,6 +116,22 @@ class SteerableConv(Spec):
         sizes = ((size + 2 * pad - span) // step + 1 for size, pad, span, step in axes)
         return self.x.shape[0], self.fields_out * self.basis.target.size, *sizes
 
+    def dense_multiplies(self) -> int:
+        """Count those of a convolution with the expanded filter."""
+        window = self.weight.shape[1] * self.basis.source.size * math.prod(self.basis.shape)
+        return math.prod(self.output_shape) * window
+
+    def harmonic_multiplies(self) -> int:
+        """Count those of the steps in `steerable/harmonic.py`."""
+        form, (batch, _, *size) = harmonic_form(self.basis), self.output_shape
+        filtered = {(term.component, term.stencil) for row in form.rows for term in row}
+        analysis = self.fields_in * form.analyse.size
+        stencils = self.fields_in * len(filtered) * math.prod(self.basis.shape)
+        products = self.fields_out * self.weight.shape[1] * form.multiplies
+        synthesis = self.fields_out * form.synthesise.size
+        inputs, outputs = math.prod(self.x.shape[2:]), math.prod(size)
+        return batch * (inputs * analysis + outputs * (stencils + products + synthesis))
+
     def check(self) -> None:
         check_operands(self, self.bias, transposed=False)
         sizes, padding, spans = self.x.shape[2:], self.padding, self.basis.spans
@@ -159,4 +177,4 @@ def irregular(spec: SteerableConv) -> str | None:
 
 
 OP = Op(SteerableConv)
-_call = OP.overload
+_call = OP.call

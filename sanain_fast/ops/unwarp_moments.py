@@ -56,4 +56,4 @@ class UnwarpMoments(Spec):
 
 
 OP = Op(UnwarpMoments)
-_call = OP.overload
+_call = OP.call

@@ -62,4 +62,4 @@ class Upsample(Spec):
 
 
 OP = Op(Upsample)
-_call = OP.overload
+_call = OP.call

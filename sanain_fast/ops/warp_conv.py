@@ -84,4 +84,4 @@ class WarpConv(Spec):
 
 
 OP = Op(WarpConv)
-_call = OP.overload
+_call = OP.call

@@ -53,4 +53,4 @@ class WarpCopies(Spec):
 
 
 OP = Op(WarpCopies)
-_call = OP.overload
+_call = OP.call

@@ -1,6 +1,6 @@
 """Precision and constant tables for the references."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast._cache import cached
+from sanain_fast.reference._tracing import is_tracing
 
 Value = TypeVar("Value")
 
@@ -17,6 +18,13 @@ _IN_GRAPHS: dict[int, object] = {}
 def wide(dtype: torch.dtype) -> torch.dtype:
     """Return the type in which to compute sums and coordinates: float32 or better."""
     return torch.promote_types(dtype, torch.float32)
+
+
+def split_axis(x: Tensor, axis: int, sizes: Sequence[int]) -> Tensor:
+    """`unflatten`, after which the older ONNX exporter would take free sizes for fixed ones."""
+    if not is_tracing():
+        return x.unflatten(axis, sizes)
+    return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -30,6 +38,9 @@ def constant(like: Tensor, table: Callable[..., NDArray[Any]], *key: Hashable) -
 
     It takes the type of `like` too, unless it holds indices.
     """
+    if torch.compiler.is_dynamo_compiling():  # it cannot follow the cache, but can follow NumPy
+        values = torch.as_tensor(table(*key), device=like.device)
+        return values.to(like.dtype) if values.is_floating_point() else values
     if is_plain(like):
         return outlasting_graphs(like, _resident(like.dtype, like.device, table, *key))
     return _as_tensor(table(*key), like.dtype, like.device)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast.reference._affine import FUNCTIONS, affine, by_pixel, shaped_as
-from sanain_fast.reference._tensors import constant
+from sanain_fast.reference._tensors import constant, split_axis
 
 KINDS = ("each", "gate", "norm", "length", "max")  # as `Kind` in csrc/api/block_act.h
 TINY_SQUARE = 1e-20  # a vector with no larger a square has no direction
@@ -109,7 +109,7 @@ def _batch(z: Tensor, gates: Tensor, offset: Tensor | None, plan: Plan, batch: i
 
     block, run = plan.blocks[plan.batches[batch][0]], plan.runs[batch]
     read = pick(z, 1, "channels") if run is None else z[:, run]
-    vectors = read.unflatten(1, (len(plan.batches[batch]), block.size))
+    vectors = split_axis(read, 1, (len(plan.batches[batch]), block.size))
     if block.kind == "each":
         return function(vectors)
     if block.kind == "gate":

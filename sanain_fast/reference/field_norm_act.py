@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.reference._tensors import constant, wide
+from sanain_fast.reference._tensors import constant, split_axis, wide
+from sanain_fast.reference._tracing import is_exporting_onnx
 from sanain_fast.reference.steerable_conv import invariant_direction
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Pointwise, Representation
@@ -27,6 +28,30 @@ def pool_windows(sizes: Sequence[int]) -> list[int]:
     Mirroring the input then mirrors the output, which keeps quarter turns exact at any size.
     """
     return [1 if size == 1 else 3 if size % 2 else 2 for size in sizes]
+
+
+def _pooled(x: Tensor, pool: str) -> Tensor:
+    sizes = x.shape[2:]
+    if not is_exporting_onnx() or all(isinstance(size, int) for size in sizes):
+        return _POOLS[pool, x.ndim - 2](x, pool_windows(sizes), 2)
+    for axis in range(2, x.ndim):
+        x = _pooled_at_any_size(x, axis, pool)
+    return x
+
+
+def _pooled_at_any_size(x: Tensor, axis: int, pool: str) -> Tensor:
+    """An ONNX pool has one window, and would be wrong in silence on sides of the other parity."""
+    size = x.shape[axis]
+    starts = 2 * torch.arange(size // 2 + 1 // size, device=x.device)  # a size of 1 is kept
+    odd = torch.zeros_like(starts) + size % 2
+    first, second, last = (
+        x.index_select(axis, index.clamp_max(size - 1))
+        for index in (starts, starts + 1, starts + 1 + odd)
+    )
+    if pool == "max":
+        return first.maximum(second).maximum(last)
+    share = odd.to(x.dtype).view(-1, *[1] * (x.ndim - 1 - axis))  # of the third pixel
+    return (first + second + share * last) / (2 + share)
 
 
 def _fourier_matrix(field: Representation, samples: int, which: int) -> Array:
@@ -54,7 +79,7 @@ def field_norm_act(
     pool: str,
 ) -> tuple[Tensor, Tensor]:
     by_channel = field.pointwise is Pointwise.CHANNELS
-    y = x.to(wide(x.dtype)).flatten(2).unflatten(1, (-1, field.size))  # [batch, field, size, px]
+    y = split_axis(x.to(wide(x.dtype)).flatten(2), 1, (-1, field.size))  # [batch, field, size, px]
     shifted = invariant_direction(y, field)[:, None]
     statistics = y.new_empty(0)
 
@@ -81,5 +106,5 @@ def field_norm_act(
 
     y = y.reshape(x.shape)
     if pool != "none":
-        y = _POOLS[pool, x.ndim - 2](y, pool_windows(x.shape[2:]), 2)
+        y = _pooled(y, pool)
     return y.to(x.dtype), statistics

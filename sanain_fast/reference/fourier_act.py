@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from sanain_fast.reference._affine import FUNCTIONS, affine, shaped_as
+from sanain_fast.reference._tensors import split_axis
 
 
 def fourier_act(
@@ -14,6 +15,7 @@ def fourier_act(
     from_samples: Tensor,
     function: str,
 ) -> Tensor:
-    z = affine(x, scale, shift, residual).unflatten(1, (-1, to_samples.shape[1]))
-    values = FUNCTIONS[function](z.mT @ to_samples.detach().to(z.dtype).T)
-    return shaped_as((values @ from_samples.detach().to(z.dtype).T).mT.flatten(1, 2), x)
+    z = split_axis(affine(x, scale, shift, residual), 1, (-1, to_samples.shape[1]))
+    values = FUNCTIONS[function](z.transpose(2, 3) @ to_samples.detach().to(z.dtype).T)
+    y = values @ from_samples.detach().to(z.dtype).T
+    return shaped_as(y.transpose(2, 3).flatten(1, 2), x)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast.reference._tensors import constant
+from sanain_fast.reference._tracing import untraced
 from sanain_fast.steerable.group import Array
 
 
@@ -25,12 +26,14 @@ def pool(
     stride: Sequence[int],
     margin: Sequence[int],
 ) -> Tensor:
-    channels, ndim = x.shape[1], x.ndim - 2
+    with untraced():  # the older ONNX exporter must know the shape of a filter
+        channels, ndim = x.shape[1], x.ndim - 2
     if window:
         largest: Callable[..., Tensor] = F.max_pool2d if ndim == 2 else F.max_pool3d
         x = largest(x, window, step, padding, dilation, ceil_mode)
     if taps:
         blur = constant(x, _filter, tuple(taps), ndim)
+        filters = blur.expand(channels, 1, *[len(taps)] * ndim)
         convolve = F.conv2d if ndim == 2 else F.conv3d
-        x = convolve(x, blur.expand(channels, 1, *blur.shape), None, stride, margin, 1, channels)
+        x = convolve(x, filters, None, stride, margin, 1, channels)
     return x

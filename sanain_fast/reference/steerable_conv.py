@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.reference._tensors import constant, wide
+from sanain_fast.reference._tensors import constant, split_axis, wide
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Representation
@@ -50,9 +50,10 @@ def _blocks_by_factors(weight: Tensor, basis: Basis) -> Tensor:
     filters, places, factors = (constant(weight, _coupling_entries, basis, i) for i in range(3))
     shape = basis.target.size, basis.source.size, len(basis.stencils)
     coupled = weight.new_zeros(*weight.shape[:2], int(np.prod(shape)))
-    coupled = coupled.index_add(2, places, weight.index_select(2, filters) * factors)
+    terms = weight.index_select(2, filters) * factors
+    coupled = coupled.scatter_add(2, places.expand_as(terms), terms)
     left, right = (constant(weight, _to_irreps, field) for field in (basis.target, basis.source))
-    mixed = torch.einsum("oiabs,at,bu->oitus", coupled.unflatten(2, shape), left, right)
+    mixed = torch.einsum("oiabs,at,bu->oitus", split_axis(coupled, 2, shape), left, right)
     return torch.tensordot(mixed, constant(weight, _stencils, basis), dims=1)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sanain_fast.reference._tensors import wide
+from sanain_fast.reference._tensors import split_axis, wide
 from sanain_fast.reference.copy_moments import mean_and_variance
 from sanain_fast.reference.steerable_conv import steerable_conv
 from sanain_fast.reference.warp_copies import warp_copies
@@ -30,5 +30,5 @@ def warp_conv(
 ) -> Tensor:
     copies = warp_copies(x, scale, fill).flatten(0, 1)
     y = steerable_conv(copies, weight, bias, basis, stride, padding)
-    y = y.unflatten(0, scale.shape[:2])
+    y = split_axis(y, 0, scale.shape[:2])
     return stack_moments(y) if moments else y

@@ -34,8 +34,10 @@ def _stretch_matrix(scale: Tensor, size: int, fill: str) -> Tensor:
 def warp_copies(x: Tensor, scale: Tensor, fill: str) -> Tensor:
     dtype = wide(x.dtype)
     copies = x.to(dtype).expand(scale.shape[0], *x.shape)
+    last = copies.ndim - 1  # the older ONNX exporter cannot move an axis to -1
     for axis, size in enumerate(x.shape[2:]):
         matrix = _stretch_matrix(scale[..., axis].to(dtype), size, fill)
-        lines = copies.movedim(3 + axis, -1)
-        copies = (lines.flatten(2, -2) @ matrix.mT).view(lines.shape).movedim(-1, 3 + axis)
+        lines = copies.movedim(3 + axis, last)
+        stretched = lines.flatten(2, last - 1) @ matrix.transpose(2, 3)
+        copies = stretched.view(lines.shape).movedim(last, 3 + axis)
     return copies.to(x.dtype).contiguous()

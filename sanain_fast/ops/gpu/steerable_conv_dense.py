@@ -70,5 +70,6 @@ ROUTE = support.route(
     support.channels_last_like,
     limits=lambda spec: support.too_dense(spec.basis),
     rank=30,
+    multiplies=SteerableConv.dense_multiplies,
 )
 OP.add(ROUTE)

@@ -262,5 +262,6 @@ ROUTE = support.route(
     drawback=drawback,
     speculative=True,
     tensor_cores=True,
+    multiplies=SteerableConv.harmonic_multiplies,
 )
 OP.add(ROUTE)

@@ -103,5 +103,6 @@ ROUTE = support.route(
     drawback=drawback,
     rank=40,
     speculative=True,
+    multiplies=SteerableConv.harmonic_multiplies,
 )
 OP.add(ROUTE)

@@ -93,6 +93,7 @@ def route(
     rank: int = 20,
     speculative: bool = False,
     tensor_cores: bool = False,
+    multiplies: Callable[[AnySpec], int] | None = None,
 ) -> Route[AnySpec]:
     """Return a route of the backend "triton" that runs a `kernel` on the device of x.
 
@@ -118,7 +119,7 @@ def route(
     return Route(
         name,
         "triton",
-        kernel(spec, label, guarded_forward, guarded_backward, empty_like),
+        kernel(spec, label, guarded_forward, guarded_backward, empty_like, multiplies),
         obstacle,
         lambda call: only_if_forced(call.x) or drawback(call),
         rank,

@@ -91,5 +91,6 @@ OP.add(
         limits=_limits,
         speculative=True,
         tensor_cores=True,
+        multiplies=lambda spec: len(spec.scale) * spec.conv(spec.x).dense_multiplies(),
     )
 )

@@ -37,10 +37,14 @@ def backward(spec: ConvTranspose, back: Backward) -> Gradients:
     return found
 
 
+def _multiplies(spec: ConvTranspose) -> int:
+    return _conv(spec).harmonic_multiplies()
+
+
 OP.add(
     extension.route(
         "harmonic",
-        kernel(ConvTranspose, "native", forward, backward),
+        kernel(ConvTranspose, "native", forward, backward, multiplies=_multiplies),
         limits=lambda spec: _HARMONIC.obstacle(_conv(spec)),
         drawback=lambda spec: _HARMONIC.drawback(_conv(spec)),
     )

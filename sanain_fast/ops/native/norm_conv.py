@@ -34,4 +34,8 @@ def backward(spec: NormConv, back: Backward) -> Gradients:
     return {**grads, "x": outer["x"], "gain": outer["weight"], "shift": outer["bias"]}
 
 
-OP.fused = kernel(NormConv, "native", forward, backward)
+def _multiplies(spec: NormConv) -> int:
+    return spec.conv(spec.x).harmonic_multiplies()
+
+
+OP.fused = kernel(NormConv, "native", forward, backward, multiplies=_multiplies)

@@ -104,5 +104,7 @@ def backward(spec: SteerableConv, back: Backward, prologue: Prologue = AS_IT_IS)
     return found
 
 
-run = kernel(SteerableConv, "native", forward, backward)
+run = kernel(
+    SteerableConv, "native", forward, backward, multiplies=SteerableConv.harmonic_multiplies
+)
 OP.add(extension.route("harmonic", run, limits=obstacle, drawback=_drawback))

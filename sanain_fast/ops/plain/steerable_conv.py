@@ -54,7 +54,9 @@ def _drawback(spec: SteerableConv) -> str | None:
 ROUTE = Route(
     "rows+matmul",
     "torch",
-    kernel(SteerableConv, "rows", _forward, _backward),
+    kernel(
+        SteerableConv, "rows", _forward, _backward, multiplies=SteerableConv.harmonic_multiplies
+    ),
     obstacle=irregular,
     drawback=_drawback,
     rank=50,
