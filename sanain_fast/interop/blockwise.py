@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sanain_fast import ops
@@ -15,6 +14,7 @@ from sanain_fast.interop.layer import Layer, Unsupported, array, is_on_grid
 from sanain_fast.interop.passes import Pass
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.reference._tensors import constant
+from sanain_fast.reference._tracing import is_tracing
 
 
 def placed(fields: Any) -> list[tuple[Any, int]]:
@@ -139,7 +139,7 @@ class SeparateGates(Layer):
     def forward(self, gates: Any, input: Any) -> Any:  # type: ignore[override]
         on_grid = all(map(is_on_grid, (gates, input), self.in_type))
         fits = on_grid and gates.tensor.dtype == input.tensor.dtype and self._gains(input.tensor)
-        if torch._C._is_tracing() or not fits:
+        if is_tracing() or not fits:
             return super(Layer, self).forward(gates, input)
         offset = picked(self.bias, self._biases)
         y = ops.block_act(deferred.read(input), self._plan, offset=offset, gates=gates.tensor)

@@ -21,6 +21,7 @@ from sanain_fast.interop.layout import Layout
 from sanain_fast.interop.stage import Stage
 from sanain_fast.nn.planner import is_unwatched
 from sanain_fast.ops.block_act import Block, plan
+from sanain_fast.reference._tracing import is_tracing
 
 _MERGING = Gates, UniformGates, Lengths, LengthPool, GroupPool, Pointwise
 
@@ -100,7 +101,7 @@ class Branches(Blockwise):
     def _by_peer(self, input: Any) -> Any:
         """Run the branches without the peer's slices, which are slow to differentiate."""
         usable = self._obstacle is None and self._in_order and self._is_plain()
-        if not usable or torch._C._is_tracing() or not is_on_grid(input, self.in_type):
+        if not usable or is_tracing() or not is_on_grid(input, self.in_type):
             return super()._by_peer(input)
         if not self._gains(deferred.like(input)):
             return super()._by_peer(input)

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from sanain_fast import ops
 from sanain_fast.interop import deferred, peers
 from sanain_fast.interop.bundles import Bundled, Bundles, Family, bundled
+from sanain_fast.interop.expanding import Expanding
 from sanain_fast.interop.factoring import Filters, Side
 from sanain_fast.interop.fields import any_group, translated
 from sanain_fast.interop.fitted import Fit, fitted
@@ -23,11 +23,10 @@ from sanain_fast.interop.layer import Layer, Unsupported, array, per_axis
 from sanain_fast.interop.layout import cut
 from sanain_fast.ops.dispatch import first_fit
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
-from sanain_fast.reference._tensors import is_plain
 from sanain_fast.steerable.representation import Pointwise, representation
 
 
-class Conv(Layer):
+class Conv(Layer, Expanding):
     """Between two kinds of field of a group of ours, it takes our own basis, which is the sparsest.
 
     Any other layer takes a basis that is read off the peer's filters.
@@ -35,7 +34,6 @@ class Conv(Layer):
 
     _transposed = False  # whether it is the transpose of the convolution that is described here
     _least_work = 8_000_000
-    _expanded_from: Sequence[Tensor] = ()  # the parameters as `eval()` found them
 
     kernel_size: int
     stride: int | Sequence[int]
@@ -43,13 +41,9 @@ class Conv(Layer):
     dilation: int
     groups: int
     padding_mode: str
-    weights: Tensor
     bias: Tensor | None
     bias_expansion: Tensor
     basisexpansion: Any
-    expand_parameters: Any
-    filter: Tensor
-    expanded_bias: Tensor
     _reversed_padding_repeated_twice: tuple[int, ...]
     _form: Fit | Bundled
 
@@ -197,41 +191,10 @@ class Conv(Layer):
             return super()._by_peer(input)
         return self._typed(self._dense(deferred.read(input), *self._expanded()))
 
-    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
+    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
         x, padding = self._padded(x)
         convolve: Any = F.conv2d if self._ndim == 2 else F.conv3d
         return convolve(x, filters, bias, self.stride, padding, self.dilation, self.groups)
-
-    def _expanded(self) -> Any:
-        """Return the dense filter and bias: those that `eval()` stored, while they are right."""
-        if not self.training and not torch.compiler.is_compiling() and self._expanded_from:
-            pairs = zip(self._learned(), self._expanded_from, strict=True)
-            if all(_is_still(*pair) for pair in pairs):
-                return (
-                    self.filter.detach(),
-                    None if self.bias is None else self.expanded_bias.detach(),
-                )
-        return self.expand_parameters()
-
-    def _learned(self) -> list[Tensor]:
-        return [self.weights] if self.bias is None else [self.weights, self.bias]
-
-    def train(self, mode: bool = True) -> Self:
-        if mode or self.training:
-            self._expanded_from = (
-                [] if mode else [each.detach().clone() for each in self._learned()]
-            )
-        return super().train(mode)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """In `eval()`, the peer stores its dense filter too. Ours follows the weights."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not self.training and self._obstacle is None:
-            with torch.no_grad():
-                expanded = self.expand_parameters()
-            for name, tensor in zip(("filter", "expanded_bias"), expanded, strict=True):
-                if tensor is not None:
-                    destination[prefix + name] = tensor
 
 
 class TransposedConv(Conv):
@@ -253,18 +216,10 @@ class TransposedConv(Conv):
         more: Any = *options, self.groups, per_axis(self.output_padding, self._ndim)
         return ops.conv_transpose(x, weights, bias, source, target, *more)
 
-    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
+    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
         convolve: Any = F.conv_transpose2d if self._ndim == 2 else F.conv_transpose3d
         geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return convolve(x, filters, bias, *geometry)
-
-
-def _is_still(parameter: Tensor, copy: Tensor) -> bool:
-    """Tell whether a parameter has the values of its copy, and wants no derivative."""
-    if (parameter.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
-        return False
-    alike = is_plain(parameter) and (parameter.device, parameter.dtype) == (copy.device, copy.dtype)
-    return alike and torch.equal(parameter, copy)
 
 
 def _sides(fields: Any, is_input: bool) -> dict[str, Side]:

@@ -10,6 +10,7 @@ from sanain_fast.interop import checkpoints, peers
 from sanain_fast.interop.catalogue import COVERED, LEFT
 from sanain_fast.interop.containers import InTurn, Scoped, scoped
 from sanain_fast.interop.copying import Model, copied, modules
+from sanain_fast.interop.expanding import Expanding, stores_expansion
 from sanain_fast.interop.layer import Layer, Unsupported
 from sanain_fast.interop.report import report
 from sanain_fast.nn.planner import Container
@@ -53,6 +54,8 @@ def accelerate(model: Model) -> Model:
                 left[name] = str(reason)
                 if holds_layers:
                     _open_to_fusion(module)
+        if is_peers(module) and stores_expansion(module):
+            _follow_weights(module)
     # A layer may stand in for those inside it, so they come first.
     for _, module in reversed(modules(fast)):
         if isinstance(module, Layer):
@@ -86,6 +89,13 @@ def _convert(module: nn.Module, fates: dict[type, Any]) -> None:
     if changed := changed - _HARMLESS:
         raise Unsupported(f"it overrides {', '.join(sorted(changed))} of {base.__name__}")
     module.__class__ = _mixed(fates[base], ancestry[0])
+
+
+def _follow_weights(module: nn.Module) -> None:
+    """Even a layer that is left to the peer must not lag behind those that we run."""
+    kind: Any = type(module)
+    if not isinstance(module, Expanding):
+        module.__class__ = _mixed(Expanding, kind)
 
 
 def _open_to_fusion(module: nn.Module) -> None:

@@ -23,6 +23,7 @@ from torch.autograd import forward_ad
 
 from sanain_fast.interop.layout import Layout
 from sanain_fast.interop.passes import NormCall, Pass
+from sanain_fast.reference._tracing import is_tracing
 
 
 def _mode() -> tuple[bool, bool]:
@@ -157,7 +158,7 @@ def is_open() -> bool:
 
 def _may_wait() -> bool:
     """Tracers, transforms and checkpoints must see each layer's work within its own call."""
-    if not is_open() or torch._C._is_tracing() or _is_checkpointed():
+    if not is_open() or is_tracing() or _is_checkpointed():
         return False
     return not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from sanain_fast.interop import deferred, peers
 from sanain_fast.nn.planner import Fusable
 from sanain_fast.ops import backends
+from sanain_fast.reference._tracing import is_tracing
 
 TOLERANCE = 1e-5  # of each basis filter's norm. The peers sample their filters in float32.
 
@@ -43,8 +44,11 @@ class Layer(Fusable):
         return x.numel()
 
     def _gains(self, x: Tensor) -> bool:
-        """Tell whether to run it, where it could. A forced backend always does."""
-        return not x.is_cpu or self._work(x) >= self._least_work or backends.forced() != "auto"
+        """Tell whether to run it, where it could. A forced backend always does, and so does
+        `torch.compile`, which cannot trace many of the peers' layers."""
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return True
+        return self._work(x) >= self._least_work or backends.forced() != "auto"
 
     def _run(self, x: Tensor) -> Tensor:
         """Return the result in new memory."""
@@ -63,7 +67,7 @@ class Layer(Fusable):
 
         So does a call that `torch.jit.trace` records, since its file should not need this package.
         """
-        if torch._C._is_tracing() or not is_on_grid(input, self.in_type):
+        if is_tracing() or not is_on_grid(input, self.in_type):
             return False
         return self._takes(deferred.like(input))
 

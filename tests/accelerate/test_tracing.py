@@ -9,9 +9,10 @@ from torch.autograd.functional import jacobian
 
 import sanain_fast as sf
 from sanain_fast.ops import backends
-from tests.accelerate.pairs import conv, shaken
+from tests.accelerate.pairs import assert_same_state, conv, shaken
 from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error
+from tests.nn.onnx_files import QUIET, exported
 
 
 class Network(torch.nn.Module):
@@ -81,11 +82,46 @@ def test_transforms(use):
     assert relative_error(found, true) < 1e-4
 
 
-@pytest.mark.full
-def test_compile():
-    model, x = shaken(Varied(ESCNN)), torch.randn(2, 2, 6, 6)
-    found = torch.compile(sf.accelerate(model), backend="aot_eager")(x)
-    assert relative_error(found, model(x)) < 1e-4
+@pytest.mark.parametrize(
+    ("peer", "training", "compiler"),
+    [
+        (ESCNN, True, "aot_eager"),
+        (E2CNN, False, "eager"),
+        pytest.param(ESCNN, True, "inductor", marks=pytest.mark.full),
+    ],
+)
+def test_compiles_as_one_graph(peer, training, compiler):
+    torch.compiler.reset()
+    model = shaken(Varied(peer)).train().train(training)
+    x = torch.randn(2, 2, 6, 6, requires_grad=True)
+    fast = sf.accelerate(model)
+    with torch.profiler.profile() as profile:
+        found = torch.compile(fast, fullgraph=True, backend=compiler)(x)
+    assert "sanain_fast::_steerable_conv_native" in {event.name for event in profile.events()}
+    true = model(x)
+    assert relative_error(found, true) < 1e-4
+    slopes = (torch.autograd.grad(y.square().sum(), x)[0] for y in (found, true))
+    assert relative_error(*slopes) < 1e-4
+    assert_same_state(fast, model)
+
+
+def test_compiled_models_of_one_class_keep_their_own_bases():
+    torch.compiler.reset()
+    first, second = Network(), Network()
+    second.layers._modules["0"] = conv(second.in_type, second.layers.out_type, recompute=True)
+    next(second.layers[0].basisexpansion.buffers()).neg_()
+    for model in (first.eval(), second.eval()):
+        compiled = torch.compile(sf.accelerate(model), fullgraph=True, backend="eager")
+        for batch in (2, 3):
+            x = torch.randn(batch, 2, 6, 6)
+            assert relative_error(compiled(x), model(x)) < 1e-4
+
+
+@QUIET
+def test_onnx(tmp_path):
+    model, x = shaken(Network()).eval(), torch.randn(2, 2, 6, 6)
+    run = exported(sf.accelerate(model), torch.randn_like(x), tmp_path, dynamo=False)
+    assert relative_error(run(x), model(x)) < 1e-4
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
