@@ -42,13 +42,12 @@ def gathered(
 ) -> Data:
     """For a new run, decode every file, so that a bad one shows before training."""
     paths = [entry.path for entries in listed.values() for entry in entries]
-    preprocessing, notes, surveys = request.preprocessing, [], {}
+    preprocessing, surveys = request.preprocessing, {}
     if preprocessing is None:
         found = list(each(lambda path: _survey(path, request), paths, "checking files"))
         surveys = dict(zip(paths, agreed(found), strict=True))
         with naming(request.path):
             preprocessing = fitting.geometry(list(surveys.items()), request.size)
-        notes = fitting.described(preprocessing, found)
     kind = "images" if len(preprocessing.size) == 2 else "volumes"
     indices = {name: index for index, name in enumerate(classes)}
     splits = {}
@@ -63,7 +62,7 @@ def gathered(
             groups=None if groups[0] is None else np.array(groups),
             surveys=[surveys[path] for path in items] if surveys else None,
         )
-    return Data(splits, classes, preprocessing, (f"{len(paths):,} {kind}", *notes), keep=True)
+    return Data(splits, classes, preprocessing, (f"{len(paths):,} {kind}",), keep=True)
 
 
 @dataclass(frozen=True)

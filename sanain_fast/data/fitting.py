@@ -1,25 +1,20 @@
-"""Choosing a new run's preprocessing from its samples."""
+"""Choosing the size and the scale of a new run's input from its samples."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sanain_fast.data.dataset import Hints, Split
 from sanain_fast.data.preprocessing import MAX_SIDE, Preprocessing, scaled
 from sanain_fast.data.raster import dimensions
-from sanain_fast.data.statistics import VALUES, Statistics, Units, centre_and_spread, in_unit_range
 from sanain_fast.data.survey import Survey
-from sanain_fast.data.threads import each
 
-_SAMPLES = 256  # give the centre and the spread
-_USUAL = (0.01, 0.99)
 _OVERSIZE = 2  # a volume of this many times the median extent is shrunk, and sets no size
 _PATCH = {2: 64, 3: 48}  # by the number of axes
 _MOST_ZOOM = 8
+_ROOM = 1.125  # times the largest sample
+_THICK = 2  # times the finest side of a voxel
 MULTIPLE = 8  # of a patch's sides, so that every halving is even
 
 
@@ -55,90 +50,79 @@ def geometry(samples: Sequence[tuple[object, Survey]], longest: int | None) -> P
     return Preprocessing(channels, fitted, voxel=float(box.max() / max(fitted)), spacing=usual)
 
 
+def at_one_scale(
+    fitted: Preprocessing, samples: Sequence[Survey], longest: int | None, strictly: bool
+) -> Preprocessing:
+    """Change the result of `geometry`, so that all samples are resized by the same factor.
+
+    The few largest ones are still shrunk to fit, so that they do not make the rest tiny. With
+    `strictly` none is, and there is room for somewhat larger new ones.
+    """
+    fitted = replace(fitted, keeps_scale=strictly)
+    sizes = np.array([sample.shape[:-1] for sample in samples])
+    if fitted.spacing:
+        if not strictly:
+            return fitted
+        box = _ROOM * (sizes * [sample.spacing or fitted.spacing for sample in samples]).max(0)
+        size = scaled(np.ceil(box / min(fitted.spacing)).tolist(), longest)
+        return replace(fitted, size=size, voxel=float((box / size).max()))
+    if (sizes == sizes[0]).all():
+        return replace(fitted, stored_size=tuple(sizes[0].tolist()))
+    sides = sizes.max(1)
+    held = _ROOM * sides.max() if strictly else min(sides.max(), 1.25 * np.quantile(sides, 0.9))
+    held = MULTIPLE * math.ceil(held / MULTIPLE)
+    size = scaled([held] * sizes.shape[1], longest)
+    return replace(fitted, size=size, scale=size[0] / held)
+
+
+def _voxel_shape(spacings: Sequence[tuple[float, ...]], voxel: float) -> tuple[float, ...]:
+    """Stretch nearly cubic voxels to cubes, and leave thick slices thick.
+
+    Cubes would make those many times as costly, and show nothing more.
+    """
+    thickness = np.quantile(spacings, 0.1, axis=0) / voxel
+    return tuple(np.where(thickness > _THICK, thickness, 1.0).tolist())
+
+
 def patched(
     samples: Sequence[tuple[object, Survey]], longest: int | None, patch: int | None
 ) -> Preprocessing:
     """As `geometry`, for samples that keep their shapes and are cut into patches.
 
-    Voxels become cubes of their usual volume. `longest` scales all samples alike.
+    Voxels keep their finest usual side. `longest` scales all samples alike.
     """
     channels, axes = _channels(samples), len(samples[0][1].shape) - 1
     if patch and patch > MAX_SIDE[axes]:
         raise ValueError(f"--patch {patch} is over the limit of {MAX_SIDE[axes]}")
-    sizes, voxel, usual = np.array([s.shape[:-1] for _, s in samples], float), None, None
+    sizes = np.array([sample.shape[:-1] for _, sample in samples], float)
+    voxel = usual = shape = None
     if known := [sample.spacing for _, sample in samples if sample.spacing]:
         usual = tuple(np.median(known, 0).tolist())
-        voxel = float(np.prod(usual) ** (1 / axes))
-        sizes *= np.array([sample.spacing or usual for _, sample in samples]) / voxel
+        voxel = float(np.median(np.min(known, 1)))
+        shape = _voxel_shape(known, voxel)
+        sizes *= np.array([sample.spacing or usual for _, sample in samples]) / shape / voxel
     zoom = longest / float(np.median(sizes.max(1))) if longest else 1.0
     if zoom > _MOST_ZOOM:
         raise ValueError(f"--size {longest} would enlarge the samples over {_MOST_ZOOM} times")
     held = np.maximum((zoom * np.median(sizes, 0)).round() // MULTIPLE, 1) * MULTIPLE
     size = tuple(int(min(side, patch or _PATCH[axes])) for side in held)
-    return Preprocessing(channels, size, voxel=voxel, spacing=usual, zoom=zoom)
+    return Preprocessing(channels, size, voxel=voxel, spacing=usual, zoom=zoom, voxel_shape=shape)
 
 
 def described(preprocessing: Preprocessing, samples: Sequence[Survey]) -> list[str]:
-    """Say how the samples are resized, where that is more than fitting them in."""
-    zoom = preprocessing.zoom or 1
+    """Say how the samples are resized."""
+    zoom, side = preprocessing.zoom or preprocessing.scale or 1, max(preprocessing.size)
     if preprocessing.voxel and preprocessing.spacing:
+        sides = np.multiply(preprocessing.voxel_shape or (1, 1, 1), preprocessing.voxel / zoom)
         return [
             f"voxels of about {dimensions(preprocessing.spacing)} mm "
-            f"become cubes of {preprocessing.voxel / zoom:.3g} mm"
+            f"become {' x '.join(f'{each:.3g}' for each in sides)} mm"
         ]
-    if preprocessing.zoom:
-        return [f"every sample is scaled by {zoom:.3g}"] * (zoom != 1)
-    usual = int(np.median([max(sample.shape[:-1]) for sample in samples]))
-    shrunk = usual > (side := max(preprocessing.size))
-    return [f"the longest side, about {usual}, is shrunk to {side}; --size sets it"] * shrunk
-
-
-def _units(samples: Sequence[Survey], no_data: float | None) -> Units:
-    dtype = Counter(sample.dtype for sample in samples).most_common(1)[0][0]
-    low = min(sample.low for sample in samples if sample.dtype == dtype)
-    high = max(sample.high for sample in samples if sample.dtype == dtype)
-    if dtype in ("bool", "uint8", "float") and in_unit_range(low, high):
-        return Units(dtype, 1, no_data)
-    filled = dtype == "uint16" and high >= 2**15
-    return Units(dtype, 255 if dtype == "uint8" else 65535 if filled else None, no_data)
-
-
-def _usual(values: NDArray[Any]) -> tuple[float, ...]:
-    values = values[~np.isnan(values)]
-    return tuple(np.quantile(values, _USUAL).tolist()) if len(values) else (0.0, 0.0)
-
-
-def with_statistics(shaping: Preprocessing, train: Split, hints: Hints) -> Preprocessing:
-    """Measure the training split, in memory that does not depend on its size."""
-    samples, channels = train.surveys, shaping.channels
-    assert samples is not None
-    units = _units(samples, hints.no_data)
-    chosen = np.random.default_rng(0).permutation(len(train))[:_SAMPLES]
-    count = VALUES // len(chosen)
-
-    def some_values(index: int) -> NDArray[Any]:
-        values = units.values(shaping.raster(train.items[index]), channels).reshape(-1, channels)
-        rng = np.random.default_rng(index)
-        return values[rng.integers(len(values), size=count)] if len(values) > count else values
-
-    drawn = list(each(some_values, chosen.tolist(), "measuring"))
-    found = [centre_and_spread([some[:, at] for some in drawn]) for at in range(channels)]
-    centre, spread = zip(*found, strict=True)
-    means, deviations = np.stack([units.levels(sample, channels) for sample in samples], -1)
-    # What is too sparse to have been drawn still shows in some sample's deviation.
-    spread = tuple(
-        own or float(np.nanmax(seen, initial=0)) or 1.0
-        for own, seen in zip(spread, deviations, strict=True)
-    )
-    ends = np.array([(s.low, s.high, units.factor(s.dtype, s.low, s.high)) for s in samples]).T
-    statistics = Statistics(
-        units,
-        centre,
-        spread,
-        float(np.quantile(ends[0] * ends[2], _USUAL[0], method="lower")),
-        float(np.quantile(ends[1] * ends[2], _USUAL[1], method="higher")),
-        tuple(map(_usual, means)),
-        tuple(_usual(seen[seen > 0]) for seen in deviations),
-        hints.standardise_each,
-    )
-    return replace(shaping, statistics=statistics)
+    longest = np.array([max(sample.shape[:-1]) for sample in samples])
+    lines = [] if zoom == 1 else [f"every sample is scaled by {zoom:.3g}"]
+    if preprocessing.scale:
+        if large := int(((longest * zoom).round() > side).sum()):
+            lines.append(f"{large:,} samples are larger than the input, and are fitted into it")
+    elif not preprocessing.zoom and (usual := int(np.median(longest))) > side:
+        lines.append(f"the longest side, about {usual}, is shrunk to {side}; --size sets it")
+    return lines

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data import arrays, cells, fitting, masks, split_names
+from sanain_fast.data import arrays, cells, masks, split_names
 from sanain_fast.data.dataset import Data, Hints, Request, Split
 from sanain_fast.data.preprocessing import Preprocessing, naming, scaled, span
 from sanain_fast.data.raster import FULL_SCALE, Raster, axes_of, dimensions
@@ -245,7 +245,6 @@ def load(request: Request, axes: int | None = None) -> Data:
 
     kind = "images" if axes == 2 else "volumes"
     notes = [f"{kind} of {dimensions(size)} from {', '.join(keys.values())}"]
-    notes += fitting.described(read, splits[main].surveys or ()) if measured else []
     return Data(splits, names, read, (*notes, *last), targets=targets)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from sanain_fast.data import canvas
 from sanain_fast.data.raster import FULL_SCALE, Raster, dimensions
 from sanain_fast.data.reading import Reading
 from sanain_fast.data.scene import Scene, resized
@@ -57,6 +58,12 @@ class Preprocessing:
         zoom: with it, a sample is not fitted into `size`, which is that of a training patch. It
             keeps its shape, and is scaled by this.
         reading: how files are read.
+        scale: with it, every sample is resized by this one factor, and is not enlarged to fill
+            `size`. One that is then too large loses its empty margins, and is shrunk if need be.
+        keeps_scale: refuse a sample whose scale would be lost. With a `scale` or a `voxel`, that is
+            one that would be shrunk. Without, it is one of another size than `stored_size`.
+        stored_size: that of the training files, if they all have the same.
+        voxel_shape: with a `zoom`, the sides of the input's voxels as multiples of `voxel`.
     """
 
     channels: int
@@ -68,6 +75,10 @@ class Preprocessing:
     spacing: tuple[float, ...] | None = None
     zoom: float | None = None
     reading: Reading = field(default_factory=Reading)
+    scale: float | None = None
+    keeps_scale: bool = False
+    stored_size: tuple[int, ...] | None = None
+    voxel_shape: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         if len(self.size) not in MAX_SIDE or min(self.channels, *self.size, self.margin + 1) < 1:
@@ -80,8 +91,9 @@ class Preprocessing:
             raise ValueError(f"{self.channels} channels are over the limit of {MAX_CHANNELS}")
         if self.statistics and len(self.statistics.centre) != self.channels:
             raise ValueError("the statistics must have one entry a channel")
-        if self.zoom is not None and not 0 < self.zoom < math.inf:
-            raise ValueError(f"the zoom must be above 0, got {self.zoom}")
+        for name, factor in (("zoom", self.zoom), ("scale", self.scale)):
+            if factor is not None and not 0 < factor < math.inf:
+                raise ValueError(f"the {name} must be above 0, got {factor}")
 
     @classmethod
     def stored(cls, facts: Mapping[str, Any]) -> "Preprocessing":
@@ -97,6 +109,10 @@ class Preprocessing:
             voxel and tuple(map(float, facts["spacing"])),
             facts.get("zoom"),
             Reading(**facts.get("reading", {"displayed": True})),
+            facts.get("scale"),
+            bool(facts.get("keeps_scale")),
+            tuple(facts.get("stored_size") or ()) or None,
+            tuple(facts.get("voxel_shape") or ()) or None,
         )
 
     @property
@@ -156,7 +172,8 @@ class Preprocessing:
         if not (self.voxel and self.spacing):
             return [self.zoom] * len(self.size)
         self._check_unit(spacing := spacing or self.spacing)
-        return [self.zoom * step / self.voxel for step in spacing]
+        sides = self.voxel * np.array(self.voxel_shape or 1.0)
+        return (self.zoom * np.array(spacing) / sides).tolist()
 
     def _check_unit(self, spacing: tuple[float, ...]) -> None:
         if self.spacing and not 1 / _OTHER_UNIT < min(spacing) / min(self.spacing) < _OTHER_UNIT:
@@ -178,23 +195,33 @@ class Preprocessing:
         low, high = self.value_range or (0, FULL_SCALE.get(array.dtype.name, 1))
         return (array.astype(np.float32) - np.float32(low)) / np.float32(high - low)
 
-    def _inner(self, shape: Sequence[int], spacing: tuple[float, ...] | None) -> list[int]:
-        """Return the sample's size within the input."""
-        sides = list(map(float, shape))
+    def _factors(self, spacing: tuple[float, ...] | None) -> list[float] | None:
+        """Return the input's pixels to one of a sample's along each axis, if that is fixed."""
         if self.voxel and self.spacing and spacing:
             self._check_unit(spacing)
-            sides = [side * step / self.voxel for side, step in zip(shape, spacing, strict=True)]
-            if all(round(side) <= ours for side, ours in zip(sides, self.size, strict=True)):
-                return [max(1, round(side)) for side in sides]
-        ratio = min(ours / theirs for ours, theirs in zip(self.size, sides, strict=True))
-        return [max(1, round(side * ratio)) for side in sides]
+            return [step / self.voxel for step in spacing]
+        return [self.scale] * len(self.size) if self.scale else None
 
     def _fit(self, x: Tensor, spacing: tuple[float, ...] | None) -> Tensor:
-        inner = self._inner(x.shape[1:], spacing)
-        x = resized(x, inner)
-        gaps = [ours - side for ours, side in zip(self.size, inner, strict=True)]
-        pads = [pad for gap in gaps[::-1] for pad in (gap // 2, math.ceil(gap / 2))]
-        return F.pad(x, pads) if any(gaps) else x
+        own, factors = tuple(x.shape[1:]), self._factors(spacing)
+        if self.keeps_scale and self.stored_size not in (None, own):
+            raise ValueError(
+                f"it is {dimensions(own)}, but the training files are all "
+                f"{dimensions(self.stored_size or ())}, and the result may depend on the scale; "
+                "crop it to that size, or resize it if it has another magnification"
+            )
+        if factors and (self.scale or self.keeps_scale):
+            x = canvas.trimmed(x, (np.array(self.size) // factors).astype(int).tolist())
+        sides = np.multiply(x.shape[1:], factors or 1.0)
+        if factors is None or (sides.round() > self.size).any():
+            if factors and self.keeps_scale:
+                most = dimensions(np.array(self.size) // factors)
+                raise ValueError(
+                    f"it is {dimensions(own)}, but the model has room for {most}, and shrinking "
+                    "it may change the result; crop it, or train with a file this large"
+                )
+            sides *= (self.size / sides).min()
+        return canvas.centred(resized(x, [max(1, round(side)) for side in sides]), self.size)
 
     def with_margin(self, x: Tensor) -> Tensor:
         return F.pad(x, [self.margin] * 2 * len(self.size)) if self.margin else x

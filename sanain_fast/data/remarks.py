@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from sanain_fast.data.dataset import Split
+from sanain_fast.data.markers import MARKERS
 from sanain_fast.data.preprocessing import Preprocessing, naming
 from sanain_fast.data.survey import Survey, survey
 from sanain_fast.data.threads import each
-
-_MARKERS = (-999, -9999, -32767, -32768, -99999, -(2**31))  # that often stand for no data
 
 
 class Tally:
@@ -47,7 +46,7 @@ class Tally:
         if sample.missing:
             self.missing += sample.missing
             self._count("missing", str(name))
-        if sample.low in _MARKERS:
+        if sample.low in MARKERS:
             self._count("marker", f"{name} has {sample.low:.0f}")
         if statistics.each:
             return
@@ -82,10 +81,7 @@ class Tally:
             "marker": "may mark missing data by a value: {}; train with --no-data to leave it out",
         }
         if training:
-            texts["wild"] = (
-                "are on a far larger scale than the rest: {}; if the scale is arbitrary, as in "
-                "MRI, give --standardise-each"
-            )
+            texts["wild"] = "are on a far larger scale than the rest: {}"
         else:
             texts["far"] = "are far from the training values: {}"
         return self._lines(texts)

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data import files, fitting, remarks, splitting, table
+from sanain_fast.data import files, measuring, remarks, splitting, table
 from sanain_fast.data.dataset import Data, Hints, Indices, Request, Split, Strata
 from sanain_fast.data.preprocessing import Preprocessing
 from sanain_fast.data.statistics import matched
@@ -131,7 +131,7 @@ def _measured(data: Data) -> Data:
     """Give a new run on a user's own data the statistics of its training split, with remarks."""
     if data.splits["train"].surveys is None:
         return data
-    whole = fitting.with_statistics(data.preprocessing, data.splits["train"], data.hints)
+    whole = measuring.with_statistics(data.preprocessing, data.splits["train"], data.hints)
     inner = replace(whole, margin=0)
     splits = {name: replace(split, read=inner) for name, split in data.splits.items()}
     notes, warnings = [*data.notes, remarks.standardisation(whole)], [*data.warnings]

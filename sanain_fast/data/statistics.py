@@ -36,21 +36,45 @@ def in_unit_range(low: float, high: float) -> bool:
     return low >= -0.5 and high <= 1.5  # resampling overshoots
 
 
-def centre_and_spread(samples: Sequence[NDArray[Any]]) -> tuple[float, float]:
+def centre_and_spread(
+    samples: Sequence[NDArray[Any]], centre: float | None = None
+) -> tuple[float, float]:
     """Return the median value, and the median sample's root mean square distance from it.
 
     The median is the background where there is one, so zeros around an input continue it. The
-    farthest 1% of the distances are capped. Those of 0 are not ranked, for sparse masks.
+    farthest 1% of the distances are capped. Those of 0 are not ranked, for sparse masks. A given
+    `centre` takes the median's place.
     """
     samples = [values[~np.isnan(values)].astype(np.float64) for values in samples]
     if len(pooled := np.concatenate(samples)) == 0:
         return 0.0, 0.0
-    centre = float(np.median(pooled))
+    if centre is None:
+        centre = float(np.median(pooled))
     if len(distances := np.abs(pooled[pooled != centre] - centre)) == 0:
         return centre, 0.0
     cap = np.quantile(distances, 0.99, method="lower")
     capped = [np.minimum(np.abs(values - centre), cap) for values in samples]
     return centre, float(np.median([np.sqrt(np.mean(each**2)) for each in capped if each.any()]))
+
+
+def _some(values: NDArray[Any]) -> NDArray[Any]:
+    """Return an even choice of at most about `VALUES`."""
+    return values.ravel()[:: values.size // VALUES | 1]
+
+
+def noise(values: NDArray[Any]) -> float:
+    """Return how much neighbouring values of one channel differ, away from any edge."""
+    steps = np.concatenate([_some(np.abs(np.diff(values, axis=a))) for a in range(values.ndim)])
+    steps = steps[~np.isnan(steps)]
+    if not steps.any():
+        return 0.0
+    rounding = steps[steps > 0].min() / 4  # all the noise that a very dark picture shows
+    return float(max(np.minimum(steps, np.quantile(steps, 0.75)).mean(), rounding))
+
+
+def clarity(values: NDArray[Any]) -> float:
+    """Return one channel's spread over its noise. It is about 1 if empty, and NaN if flat."""
+    return centre_and_spread([_some(values)])[1] / (noise(values) or math.nan)
 
 
 @dataclass(frozen=True)
@@ -104,6 +128,8 @@ class Statistics:
         low, high: the usual least and greatest value of a training sample, for messages.
         means, deviations: for each channel, the usual least and greatest over the samples.
         each: whether a sample's own centre and spread take the place of these.
+        clarity: with `each`, a sample's spread is at least this many times its noise, for each
+            channel. So the noise of an empty field is not enlarged until it looks like objects.
     """
 
     units: Units
@@ -114,6 +140,7 @@ class Statistics:
     means: tuple[tuple[float, ...], ...]
     deviations: tuple[tuple[float, ...], ...]
     each: bool
+    clarity: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         pairs = np.array([self.means, self.deviations], float)
@@ -130,13 +157,17 @@ class Statistics:
         means, deviations = (tuple(map(tuple, facts[key])) for key in ("means", "deviations"))
         low, high = float(facts["low"]), float(facts["high"])
         units = Units(**facts["units"])
-        return cls(units, centre, spread, low, high, means, deviations, bool(facts["each"]))
+        each, clarity = bool(facts["each"]), tuple(map(float, facts.get("clarity", ())))
+        return cls(units, centre, spread, low, high, means, deviations, each, clarity)
 
     def of_one(self, values: NDArray[Any]) -> "Statistics":
         """Return these with the centre and spread of one sample's floats."""
-        pixels = values.reshape(-1, len(self.centre))
-        found = [centre_and_spread([own]) for own in pixels[:: len(pixels) // VALUES | 1].T]
-        centre, spread = zip(*((middle, width or 1.0) for middle, width in found), strict=True)
+        channels = np.moveaxis(values, -1, 0)
+        centre, spread = zip(*(centre_and_spread([_some(own)]) for own in channels), strict=True)
+        if self.clarity:
+            floors = (least * noise(own) for least, own in zip(self.clarity, channels, strict=True))
+            spread = tuple(map(max, spread, floors))
+        spread = tuple(width or 1.0 for width in spread)
         return replace(self, centre=centre, spread=spread, each=False)
 
     def standardised(self, values: NDArray[Any]) -> NDArray[np.float32]:

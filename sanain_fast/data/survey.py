@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sanain_fast.data.raster import Raster, fit
 
 _PIXELS = 2**16  # of a sample, at most, give its levels
+_UNEVEN = 5  # times, between the contrast of faint and of strong samples
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,3 +84,10 @@ def agreed(samples: Sequence[Survey]) -> list[Survey]:
         if all(fit(sample.shape[-1], bands) for sample in found):
             return found
     return list(samples)
+
+
+def uneven_contrast(samples: Sequence[Survey]) -> bool:
+    """Say whether faint and strong samples differ so much that their scales may be arbitrary."""
+    contrasts = [np.nanmax(sample.levels[1]) for sample in samples]
+    faint, strong = np.quantile([each for each in contrasts if each > 0] or 1, (0.1, 0.9))
+    return bool(strong > _UNEVEN * faint)

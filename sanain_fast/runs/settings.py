@@ -29,6 +29,7 @@ FROM_DATA = (
     *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop"),
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
     *("init_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
+    *("resize", "standardise_each"),
 )
 # SANAIN as its backbone alone. It still serves the programs that expect to load a SANAIN.
 UNSTRETCHED = {"copies": 1, "scaling": "uniaxial", "init_range": 1.0, "fixed_range": True}
@@ -65,7 +66,14 @@ class DataSettings:
         metavar="SOURCE",
     )
     task: str = _setting("classify", "what the model learns", choices=TASKS)
-    size: int | None = _setting(None, "scale the longest side of each sample to this", 4)
+    size: int | None = _setting(
+        None, "the longest side of the input, to which samples are scaled", 4
+    )
+    resize: str = _setting(
+        "each",
+        "files of mixed sizes: alike keeps their relative scale; each fits every one to the input",
+        choices=("alike", "each"),
+    )
     patch: int | None = _setting(None, "segment: the longest side of a training patch", 8)
     margin: int = _setting(0, "then add this many zeros on every side", 0)
     folds: int | None = _setting(None, "also cross-validate, in this many folds", 2)

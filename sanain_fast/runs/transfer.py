@@ -33,7 +33,7 @@ def inherited(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             raise ValueError(f"--init {earlier} has {flag(name)} {value}, not {given[name]}")
     if settings.unstretched and plain_unless_copies(given):
         kept |= UNSTRETCHED
-    return {"size": settings.size, **given, **kept}
+    return {"size": settings.size, "resize": settings.resize, **given, **kept}
 
 
 def architecture(settings: Settings) -> pretrained.Architecture | None:

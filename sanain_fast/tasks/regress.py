@@ -1,5 +1,6 @@
 """Regression: one or more numbers a sample, which the model gives in their own units."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,18 +19,28 @@ _MISSES = 12
 
 
 class Rescaled(nn.Module):
-    """centre + spread · the network's outputs, so that it learns numbers of about 1."""
+    """centre + spread · the network's outputs, so that it learns numbers of about 1.
+
+    In `eval()`, a number that is not `signed`, such as an area, is never below 0.
+    """
 
     def __init__(
-        self, network: nn.Module, centre: Sequence[float], spread: Sequence[float]
+        self,
+        network: nn.Module,
+        centre: Sequence[float],
+        spread: Sequence[float],
+        signed: Sequence[bool],
     ) -> None:
         super().__init__()
         self.unscaled = network
         self.centre: Tensor = nn.Buffer(torch.tensor(centre), persistent=False)
         self.spread: Tensor = nn.Buffer(torch.tensor(spread), persistent=False)
+        least = torch.tensor([-math.inf if each else 0.0 for each in signed])
+        self.least: Tensor = nn.Buffer(least, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.centre + self.spread * self.unscaled(x)
+        values = self.centre + self.spread * self.unscaled(x)
+        return values if self.training else values.maximum(self.least)
 
     @staticmethod
     def inner_key(key: str) -> str:
@@ -46,7 +57,7 @@ def _r2(kept: Tensor, labels: Labels) -> Tensor:
 
 class Regress(Task):
     targets = "numbers"
-    rescales = False  # the number may be a size
+    rescales = False  # the number may be a size or an angle
     measure = Measure("mae", decimals=4, spelling="MAE", form="g")
     output_name = "values"
 
@@ -56,7 +67,8 @@ class Regress(Task):
         for name, column in zip(data.classes, labels.T, strict=True):
             if np.ptp(column) == 0:
                 raise ValueError(f"the {name} is {column[0]:g} in every training sample")
-        return {"centre": labels.mean(0).tolist(), "spread": labels.std(0).tolist()}
+        found = {"centre": labels.mean(0), "spread": labels.std(0), "signed": labels.min(0) < 0}
+        return {key: values.tolist() for key, values in found.items()}
 
     def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
         """A crop or a stretch would change a count or a size."""
@@ -81,7 +93,8 @@ class Regress(Task):
         return len(self.names)
 
     def finished(self, backbone: nn.Module) -> nn.Module:
-        return Rescaled(backbone, self.facts["centre"], self.facts["spread"])
+        signed = self.facts.get("signed", [True] * self.outputs)  # format 2 has no floor
+        return Rescaled(backbone, self.facts["centre"], self.facts["spread"], signed)
 
     @property
     def output_scale(self) -> float:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sanain_fast.data.dataset import Data, Indices, Split
 from sanain_fast.data.old_legend import is_old
 from sanain_fast.data.patches import MaskSplit, one_hot
+from sanain_fast.data.survey import uneven_contrast
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of
@@ -23,7 +24,6 @@ _FEWEST_PATCHES = 64  # in an epoch
 _PIXELS = 64**2  # of a patch, are worth one sample of a classifier
 _STEPS, _EPOCHS = 3_000, (10, 100)  # in all, within these bounds
 _BATCH = {2: 8, 3: 2}  # by the number of axes
-_UNEVEN = 5  # times, between the contrast of faint and of strong samples
 _STRATUM = 5  # samples that a class needs for the splits to balance it
 _WORST, _TYPICAL = 4, 2
 
@@ -61,9 +61,7 @@ class Segment(Task):
     @classmethod
     def reading(cls, data: Data) -> dict[str, Any]:
         surveys = data.splits["train"].surveys if "train" in data.splits else None
-        contrasts = [np.nanmax(sample.levels[1]) for sample in surveys or ()]
-        faint, strong = np.quantile([each for each in contrasts if each > 0] or 1, (0.1, 0.9))
-        return {"standardise_each": bool(strong > _UNEVEN * faint)}
+        return {"standardise_each": uneven_contrast(surveys or ())}
 
     def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
         batch = _BATCH[len(data.preprocessing.size)]

@@ -70,7 +70,7 @@ class Task(ABC):
 
     targets: ClassVar[str] = "class"  # what it asks the data for, as in `Hints`
     dense: ClassVar[bool] = False  # whether it has outputs at each pixel, and trains on patches
-    rescales: ClassVar[bool] = True  # whether an enlarged sample still has a known target
+    rescales: ClassVar[bool] = True  # whether an enlarged or tilted sample has a known target
     relighting: ClassVar[float] = 0  # how far augmentation moves the log-contrast and the level
     enough_steps: ClassVar[int] = 2_500  # the fewest that a wider model must get in `--minutes`
     measure: ClassVar[Measure]

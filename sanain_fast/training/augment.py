@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sanain_fast.data.canvas import INK
 from sanain_fast.data.transforms import rotations, shifted
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
@@ -22,7 +23,6 @@ _TILT = math.radians(12)  # of a sample whose pose is learned
 _LOG_SCALE = 0.1
 _SHIFT = 0.06  # of a side, where an object leaves no more room than that
 _RESAMPLED = 0.5  # the share that is turned and scaled. The rest stay as sharp as test samples.
-_INK = 0.1  # of a sample's largest value
 
 
 def _uniform(x: Tensor, *shape: int) -> Tensor:
@@ -51,7 +51,7 @@ def _turns(x: Tensor, tilt: float | None) -> Tensor:
 def _ink(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the centre and half sides of the box around each sample's content, on (x, y, z)."""
     size = x.abs().amax(1)
-    ink = size >= _INK * size.amax(tuple(range(1, size.ndim)), keepdim=True)
+    ink = size >= INK * size.amax(tuple(range(1, size.ndim)), keepdim=True)
     low, high = [], []
     for axis in reversed(range(1, ink.ndim)):
         line = ink.movedim(axis, 1).flatten(2).any(2).to(x.dtype)
@@ -94,17 +94,11 @@ class Augmentation:
             x = x * gain.exp() + offset
         return x, target
 
-    def centre(self, x: Tensor) -> Tensor:
-        """Return the middle of each sample, at the size of a crop."""
-        for axis, side in enumerate(self.output if self.settings.crop < 1 else (), 2):
-            x = x.narrow(axis, (x.shape[axis] - side) // 2, side)
-        return x
-
     def _draw(self, x: Tensor, mirrors: bool, rescales: bool) -> Callable[[Tensor], Tensor]:
         settings, ndim = self.settings, x.ndim - 2
         linear = torch.eye(ndim, dtype=x.dtype, device=x.device).repeat(len(x), 1, 1)
         if settings.augment:
-            tilt = None if settings.pose == "any" else settings.augment * _TILT
+            tilt = None if settings.pose == "any" else settings.augment * _TILT * rescales
             scale = (_uniform(x, 1, 1) * settings.augment * _LOG_SCALE * rescales).exp()
             resampled = _uniform(x, 1, 1).abs() < _RESAMPLED
             if len(self.exact) > 1:

@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Indices
-from sanain_fast.runs.backbones import compact_backbone
+from sanain_fast.runs.backbones import compact_backbone, fitting_backbone
+from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import UNSTRETCHED, Settings
 from sanain_fast.tasks.task import Task, plain_unless_copies
+from sanain_fast.training.evidence import border_share
 from sanain_fast.training.pace import GROWTH
 
-_LOOKED_AT = 2**22  # values, in at most 64 samples
 _EMPTY, _FULL = 0.25, 0.75  # the border's root mean square, as a share of the whole's
 _SEEN, _EPOCHS = 60_000, (15, 60)  # samples in all, within these bounds
 _WIDTHS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
@@ -25,24 +24,14 @@ _DECAYED = 300  # this over the number of samples is a decay that forgets in abo
 _RARE = 3  # times fewer samples than the commonest class
 
 
-def _border_share(x: Tensor) -> float:
-    faces = [
-        x.index_select(axis, torch.tensor([0, n - 1])) for axis, n in list(enumerate(x.shape))[2:]
-    ]
-    border = torch.stack([face.square().mean() for face in faces]).mean()
-    return float((border / x.square().mean().clamp_min(1e-30)).sqrt())
-
-
 def framing(data: Data) -> dict[str, Any]:
     """Tell an object on an empty background from a scene that fills its frame.
 
-    Zeros around a scene would be bars that no test sample has. A part of one shows its class too,
-    and is cheaper to train on.
+    Zeros around a scene would be bars that no test sample has. A part of one is cheaper to
+    train on, if a trial finds that it shows the class.
     """
-    train, shape = data.splits["train"], data.preprocessing.shape
-    count = min(max(_LOOKED_AT // int(np.prod(shape)), 2), 64)
-    share = _border_share(train.batch(np.random.default_rng(0).permutation(len(train))[:count])[0])
-    crops = share > _FULL and min(shape[1:]) >= 48
+    share = border_share(data)
+    crops = share > _FULL and min(data.preprocessing.shape[1:]) >= 48
     return {"fill": "zeros" if share < _EMPTY else "reflect", "crop": 0.75 if crops else 1.0}
 
 
@@ -106,3 +95,20 @@ def tuned(given: Mapping[str, Any], data: Data, task: Task) -> dict[str, Any]:
     if asked.backbone == "net-k":  # it has no pose, and takes inputs of one size
         chosen |= {"pose": None, "crop": 1.0}
     return chosen
+
+
+def is_tuned(asked: Settings) -> bool:
+    return method_named(asked.method).tuned and asked.recipe is None
+
+
+def settings(given: Mapping[str, Any], data: Data, task: Task) -> Settings:
+    """Return `given` with the defaults that these rules take from the data."""
+    asked, samples = Settings(**given), len(data.splits["train"])
+    chosen = {"backbone": fitting_backbone(data.preprocessing.shape, samples, task.dense)}
+    if is_tuned(asked):
+        chosen = tuned(given, data, task)
+    elif asked.augment or asked.crop < 1:
+        chosen |= {**data.defaults, "fill": framing(data)["fill"]}
+    else:
+        chosen |= data.defaults
+    return Settings(**{**chosen, **method_named(asked.method).defaults, **given})

@@ -16,9 +16,11 @@ def _causes(settings: Settings, processes: int) -> Iterator[tuple[Collection[str
     if not settings.data.startswith("table:"):
         yield COLUMNS, "without a table as --data"
     if not settings.data.startswith(("table:", "folder", "npz:", "npz-images:", "npz-volumes:")):
-        yield ["read_as", "no_data", "standardise_each"], "on the papers' data sets"
+        yield ["read_as", "no_data", "standardise_each", "resize"], "on the papers' data sets"
     task = task_named(settings.task)
-    if not task.dense:
+    if task.dense:
+        yield ["resize"], "with --task segment"
+    else:
         yield ["patch", "unlabelled_value"], "without --task segment"
     if task.targets in ("numbers", "mask"):
         yield ["label_smoothing", "balance"], f"with --task {settings.task}"

@@ -13,20 +13,20 @@ from typing import NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.swa_utils import update_bn
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Indices, Split
 from sanain_fast.ops import backends
 from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
-from sanain_fast.training import optimizers, pace
+from sanain_fast.training import norms, optimizers, pace
 from sanain_fast.training.augment import Augmentation
 from sanain_fast.training.step import GraphedStep, Step, parts
 from sanain_fast.training.world import World
 
 _GPU_STEPS_BETWEEN_READS = 50  # reading the loss makes the host wait
 _NORM_SHARE, _NORM_SAMPLES = 0.25, (128, 512)  # of an epoch, within these bounds
+_FIXED_NORMS_AFTER = 0.6  # of the epochs
 
 
 def seed_torch(*key: int) -> None:
@@ -98,21 +98,20 @@ class Trainer:
         return self.augmentation(x, target, self.task)
 
     def _measure_norms(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """Give the norms the statistics that these batches have under the present weights.
-
-        A running average lags behind the weights, and takes hundreds of steps to forget its start
-        at 1 if the true variance is tiny, as that of dim images is. It is also of resampled
-        batches, which test samples are not.
-
-        A network that learned from crops alone gets crops here too: a whole sample has less of its
-        area near the padding, which shifts the statistics from those that the weights expect.
-        """
+        """Measure on whole samples that were not resampled, as those to be predicted are."""
         size = self.settings.micro_batch
         augmented = torch.autocast(self.world.device.type, enabled=False)(self.method.augmented)
         inputs = (augmented(*part)[0] for batch in batches for part in parts(*batch, size))
-        if not self.settings.pretrained:
-            inputs = (self.augmentation.centre(x) for x in inputs)
-        update_bn(inputs, self.method.model)
+        norms.measure(self.method.model, inputs)
+
+    def _has_fixed_norms(self, epoch: int) -> bool:
+        """Say whether this epoch trains with the statistics that predictions use.
+
+        Each batch's own statistics move its outputs a little. That blurs a number, such as an area,
+        which the last epochs then learn exactly. It needs a rate that has fallen.
+        """
+        late = epoch > math.ceil(_FIXED_NORMS_AFTER * self.settings.epochs)
+        return late and self.task.targets == "numbers" and self.settings.schedule == "cosine"
 
     def epoch(
         self, epoch: int, split: Split, bar: "tqdm[NoReturn]", steps: int | None = None
@@ -122,6 +121,11 @@ class Trainer:
         steps = steps or self.steps_per_epoch
         seed_torch(*key, world.rank + 1)
         self.method.train()
+        fixed = self._has_fixed_norms(epoch)
+        if fixed:
+            norms.fix(self.method.model)
+            if not self._has_fixed_norms(epoch - 1):
+                self.step.forget()
         totals = torch.zeros(2, device=world.device)
         for done, batch in enumerate(self._batches(epoch, split, steps), 1):
             factor = optimizers.rate_factor(self.settings, (epoch - 1) * steps + done - 1, steps)
@@ -146,8 +150,9 @@ class Trainer:
         count = min(
             math.ceil(samples / (self.batch_size * world.size)), self.steps_per_epoch, steps
         )
-        with self.averaged(), self.step.precision():
-            self._measure_norms(self._batches(epoch, split, count))
+        if not fixed:
+            with self.averaged(), self.step.precision():
+                self._measure_norms(self._batches(0, split, count))  # the same after each epoch
         world.agree(self.method)
         rate = factor * self.settings.learning_rate
         return {"learning_rate": rate, "train_loss": loss, f"train_{self.task.measure.key}": score}

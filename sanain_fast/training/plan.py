@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from sanain_fast.data import sources
-from sanain_fast.data.dataset import Data, Hints
+from sanain_fast.data.dataset import Data
 from sanain_fast.data.preprocessing import naming
-from sanain_fast.runs import folds, run_folder, transfer
-from sanain_fast.runs.backbones import fitting_backbone
+from sanain_fast.runs import run_folder, transfer
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.runs.settings import Settings, flag
-from sanain_fast.tasks.task import task_for, task_named
-from sanain_fast.training import defaults, memory, pace
+from sanain_fast.tasks.task import Task, task_named
+from sanain_fast.training import defaults, memory, pace, preparing
+from sanain_fast.training.choosing import Chooser
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.published_scale import with_published_scale
 from sanain_fast.training.world import World
@@ -66,15 +66,10 @@ def _within_time(
     return replace(config, settings=settings)
 
 
-def _found(given: Mapping[str, Any]) -> tuple[dict[str, Any], Data]:
-    """Read the data, and add to `given` what that decides: the task and the way to scale values."""
-    asked = Settings(**given)
-    targets = task_named(asked.task).targets if "task" in given else None
-    hints = Hints.of(asked, targets=targets)
-    found = sources.read(asked.data, asked.size, margin=asked.margin, hints=hints)
-    name = given.get("task") or task_for(found.targets)
-    settled = {"task": name, **task_named(name).reading(found), **given}
-    return settled, replace(found, hints=Hints.of(Settings(**settled)))
+def _task(given: Mapping[str, Any], data: Data) -> Task:
+    kind = task_named(given["task"])
+    with naming(Settings(**given).data):
+        return kind(data.classes, kind.fitted(data))
 
 
 def new(
@@ -87,28 +82,28 @@ def new(
     if given.get("init"):
         given = transfer.inherited(given, folder)
     _check_apart(folder, Settings(**given).data)
-    given, found = _found(given)
-    asked = Settings(**given)
-    kind, found = task_named(asked.task), folds.cut(found, asked, fold)
-    data = sources.complete(found, asked.data, asked.seed, kind(found.classes).strata)
-    with naming(asked.data):
-        task = kind(data.classes, kind.fitted(data))
-    samples = {name: len(split) for name, split in data.splits.items()}
-    chosen = {"backbone": fitting_backbone(data.preprocessing.shape, samples["train"], task.dense)}
-    method = method_named(asked.method)
-    if method.tuned and asked.recipe is None:
-        chosen = defaults.tuned(given, data, task)
-    elif asked.augment or asked.crop < 1:
-        chosen |= {**data.defaults, "fill": defaults.framing(data)["fill"]}
-    else:
-        chosen |= data.defaults
-    settings = Settings(**{**chosen, **method.defaults, **given})
+    flags = set(given)
+    given, found = preparing.read(given)
+    data = preparing.completed(found, Settings(**given), fold)
+    settings = defaults.settings(given, data, task := _task(given, data))
+    if defaults.is_tuned(settings) and not task.dense and not fold:
+        chooser = Chooser(given, found, data, task, world)
+        choices, changes = chooser.choices(flags), chooser.standing.changes
+        if changes.keys() & preparing.OF_THE_INPUT:
+            data = preparing.completed(found, Settings(**given | changes))
+        settings = defaults.settings(given | changes, data, task)
+        data = replace(data, notes=(*data.notes, *map(str, choices)))
     data = with_published_scale(data, settings)
-    fingerprint = sources.fingerprint(data)
     config = Config(
-        settings, data.classes, data.preprocessing, samples, fingerprint, fold, task.facts
+        settings,
+        data.classes,
+        data.preprocessing,
+        {name: len(split) for name, split in data.splits.items()},
+        sources.fingerprint(data),
+        fold,
+        task.facts,
+        transfer.architecture(settings),
     )
-    config = replace(config, architecture=transfer.architecture(settings))
     if fold:  # which is given all the settings of the whole
         return config, data
     config = _within_memory(config, given, world)
@@ -156,7 +151,8 @@ def describe(config: Config, data: Data, trainer: Trainer) -> None:
         mirrors = ", mirrors too" if settings.mirrors else ""
         group = f"group {settings.group}, " if settings.group else ""
         pose = f"pose {settings.pose}{mirrors}"
-        say(f"  {group}width {settings.width:g}, {pose}, fill {settings.fill}")
+        framing = f"fill {settings.fill}, crop {settings.crop:g}"
+        say(f"  {group}width {settings.width:g}, {pose}, {framing}")
     if settings.unstretched:
         say("  with no stretch, so it is the backbone alone")
     if settings.fusion:

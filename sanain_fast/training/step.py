@@ -41,6 +41,9 @@ class Step:
         each = parts(x, target, self.micro_batch)
         return torch.stack([self._pass(*part, len(part[0]) / len(x)) for part in each]).sum(0)
 
+    def forget(self) -> None:
+        """Drop whatever was kept of earlier steps, since the model now runs other ops."""
+
     def _pass(self, x: Tensor, target: Tensor, share: float) -> Tensor:
         with self.precision():
             loss, outputs = self.objective(x, target)
@@ -62,6 +65,9 @@ class GraphedStep(Step):
     ) -> None:
         super().__init__(objective, score, device, micro_batch)
         self.stream = torch.cuda.Stream(device)
+        self.forget()
+
+    def forget(self) -> None:
         self.eager_steps = 0
         self.graph: torch.cuda.CUDAGraph | None = None
 

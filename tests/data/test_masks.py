@@ -158,13 +158,13 @@ def write_scans(root, affine, mask_affine):
     return root
 
 
-def test_thick_slices_become_cubes_and_the_decathlon_names_its_classes(tmp_path):
+def test_thick_slices_stay_thick_and_the_decathlon_names_its_classes(tmp_path):
     write_scans(tmp_path, *[np.diag([-1, 1, 8, 1])] * 2)
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"0": "air", "1": "organ"}}))
     data = ready(tmp_path)
     assert (data.classes, data.defaults) == (("air", "organ"), {"pose": "learned"})
     scene, classes = data.splits["val"].whole(0)
-    assert scene.input().shape == (1, 8, 8, 32) and classes.shape == (16, 16, 8)
+    assert scene.input().shape == (1, 16, 16, 8) and classes.shape == (16, 16, 8)
 
 
 def test_a_mask_that_lost_its_orientation_is_refused(tmp_path):

@@ -91,7 +91,7 @@ def test_arbitrary_scales_are_noticed_and_can_be_removed(load):
     x = X * np.where(np.arange(40) < 4, 1e4, 1)[:, None, None]
     data = load(x)
     assert data.preprocessing.statistics.spread[0] < 100
-    assert "--standardise-each" in data.warnings[0]
+    assert "on a far larger scale" in data.warnings[0]
     each = load(x + np.arange(40)[:, None, None], each=True)
     assert each.warnings == ()
     assert_same(each, load(each=True))

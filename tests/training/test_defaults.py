@@ -12,7 +12,7 @@ import torch.nn.functional as F
 import sanain_fast as sf
 from sanain_fast.runs.methods import BackboneAlone
 from sanain_fast.runs.settings import Settings
-from sanain_fast.training import defaults, pace, plan
+from sanain_fast.training import defaults, pace, plan, trials
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.step import Step
 from sanain_fast.training.world import World
@@ -45,7 +45,12 @@ def history(folder):
     return list(csv.DictReader((folder / "history.csv").open()))
 
 
-def test_the_fill_and_the_crop_follow_the_images(tmp_path):
+@pytest.fixture
+def parts_show_the_class(monkeypatch):
+    monkeypatch.setattr(trials.Trial, "corner_auc", lambda trial: 1.0)
+
+
+def test_the_fill_and_the_crop_follow_the_images(tmp_path, parts_show_the_class):
     scene, thing = noise(20, 48, 48), np.pad(noise(20, 20, 20), [(0, 0), (14, 14), (14, 14)])
     found = [planned(tmp_path, x) for x in (scene, thing)]
     assert [(each.fill, each.crop) for each in found] == [("reflect", 0.625), ("zeros", 1)]
@@ -54,7 +59,9 @@ def test_the_fill_and_the_crop_follow_the_images(tmp_path):
     }
 
 
-def test_scenes_get_four_turns_and_no_stretch_unless_a_flag_says_otherwise(tmp_path):
+def test_scenes_get_four_turns_and_no_stretch_unless_a_flag_says_otherwise(
+    tmp_path, parts_show_the_class
+):
     def chosen(**given):
         found = planned(tmp_path, noise(20, 48, 48), **given)
         return found.group, found.width, found.crop, found.weight_decay, found.copies

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from sanain_fast.data.dataset import Split
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
+from sanain_fast.tasks.regress import Regress
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World
 from tests.cli.runs import QUICK, TWO_CLASSES, spots, succeeds
@@ -41,15 +42,48 @@ def test_they_do_not_lag_behind_a_large_step(narrow):
     assert_close(trainer.outputs(split), built.model.train()(split.items), rtol=0.01, atol=0.01)
 
 
-def test_a_network_that_learned_from_crops_has_their_statistics(narrow):
+def test_a_network_that_learned_from_crops_has_those_of_whole_samples(narrow):
     x, y = spots(16, side=12)
     split = Split(torch.from_numpy(x)[:, None] / 255, y, torch.as_tensor)
     built = method_named("backbone")(
         Settings(backbone="small", crop=0.5), (1, 12, 12), TWO_CLASSES, 16
     )
     Trainer(built, World(torch.device("cpu")), 0).epoch(1, split, tqdm(disable=True))
-    crops = split.items[..., 3:9, 3:9]
-    assert_close(built.model.eval()(crops), built.model.train()(crops), rtol=0.05, atol=0.05)
+    whole = split.items
+    assert_close(built.model.eval()(whole), built.model.train()(whole), rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("bright", range(0, 160, 40))
+def test_one_bright_sample_does_not_move_them(narrow, bright):
+    x, y = spots(160)
+    x = torch.from_numpy(x)[:, None] / 255
+    settings = Settings(backbone="small", learning_rate=0, batch_size=16)
+    trainer = Trainer(
+        method_named("backbone")(settings, (1, 8, 8), TWO_CLASSES, 160), World(x.device), 0
+    )
+
+    def outputs(epoch, samples):
+        trainer.epoch(epoch, Split(samples, y, torch.as_tensor), tqdm(disable=True))
+        return trainer.outputs(Split(x, y, torch.as_tensor))
+
+    usual, spoiled = outputs(1, x), x.clone()
+    spoiled[bright] *= 38
+    first, second = outputs(1, spoiled), outputs(2, spoiled)
+    assert first.equal(second) and (first - usual).std() < 0.1 * usual.std(0).mean()
+
+
+def test_a_regression_ends_on_the_statistics_that_it_predicts_with(narrow):
+    x, y = spots(16)
+    split = Split(torch.from_numpy(x)[:, None] / 255, np.float32(y[:, None]), torch.as_tensor)
+    task = Regress(("value",), {"centre": [0.5], "spread": [0.5]})
+    built = method_named("backbone")(Settings(backbone="small", epochs=5), (1, 8, 8), task, 16)
+    trainer, means, forgotten = Trainer(built, World(torch.device("cpu")), 0), [], []
+    trainer.step.forget = lambda: forgotten.append(len(means))
+    for epoch in range(1, 6):
+        trainer.epoch(epoch, split, tqdm(disable=True))
+        means.append(built.state_dict()["model.unscaled.body.0.norm.running_mean"].clone())
+    assert [mean.equal(means[-1]) for mean in means] == [False, False, True, True, True]
+    assert forgotten == [3]  # so a GPU captures its graph anew
 
 
 def test_8_bits_stored_in_16_train_as_bright_images_do(tmp_path, narrow, no_reports):

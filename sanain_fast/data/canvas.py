@@ -1,0 +1,35 @@
+"""Putting a sample into a frame of another size without rescaling it."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+INK = 0.1  # of a sample's largest value. Anything fainter is its background.
+
+
+def centred(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Pad [channels, *spatial] evenly with zeros."""
+    gaps = [ours - side for ours, side in zip(size, x.shape[1:], strict=True)]
+    pads = [pad for gap in gaps[::-1] for pad in (gap // 2, math.ceil(gap / 2))]
+    return F.pad(x, pads) if any(gaps) else x
+
+
+def trimmed(x: Tensor, most: Sequence[int]) -> Tensor:
+    """Cut background from around a standardised sample, until it has at most these sides.
+
+    Only background is cut, so the result may still be larger.
+    """
+    if all(side <= limit for side, limit in zip(x.shape[1:], most, strict=True)):
+        return x
+    pool = F.avg_pool2d if x.ndim == 3 else F.avg_pool3d
+    strength = pool(F.pad(x, [1] * 2 * len(most)), 3, stride=1).abs().amax(0)  # with less noise
+    ink = torch.nonzero(strength >= INK * strength.max())
+    firsts, lasts = ink.amin(0).tolist(), ink.amax(0).tolist()
+    for axis, (first, last, limit) in enumerate(zip(firsts, lasts, most, strict=True), 1):
+        length = min(max(last + 1 - first, limit), x.shape[axis])
+        start = (first + last + 1 - length) // 2
+        x = x.narrow(axis, min(max(start, 0), x.shape[axis] - length), length)
+    return x
