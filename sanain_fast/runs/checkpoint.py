@@ -38,7 +38,8 @@ class State:
 
     def record(self, row: dict[str, float]) -> None:
         if self.history:  # a run that an earlier release began keeps its columns
-            columns = [*self.history[0], f"val_{self.method.task.measure.key}"]
+            measure = self.method.task.measure.key  # which the first epoch may have lacked
+            columns = [*self.history[0], f"train_{measure}", f"val_{measure}"]
             row = {key: row[key] for key in columns if key in row}
         self.history.append(row)
         if self.best_row is row:

@@ -1,5 +1,6 @@
 """Multi-label classification: a sample has any number of labels, and each has its own logit."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -75,19 +76,21 @@ class Multilabel(Task):
         return (outputs * (target - 0.5)).mean()
 
     def batch_score(self, outputs: Tensor, target: Tensor) -> Tensor:
-        return _f1(outputs, target).nanmean().nan_to_num(1)
+        return _f1(outputs, target).nanmean()
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
         target = torch.as_tensor(labels).double()
         areas = [class_scores.auc(*pair) for pair in _sides(kept, labels).values()]
         return {
-            "f1": self.batch_score(kept, target).item(),
+            **({"f1": self.batch_score(kept, target).item()} if target.any() else {}),
             "loss": self.loss(kept, target).item(),
             **({"auc": sum(areas) / len(areas)} if areas else {}),
         }
 
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """The AUC is steadier than F1, which a few samples of a rare label swing."""
+        if "val_f1" not in row:  # without labels, the loss would favour a model that says none
+            return math.inf, -row["epoch"]
         return -row.get("val_auc", row["val_f1"]), row["val_loss"]
 
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
@@ -95,12 +98,18 @@ class Multilabel(Task):
         sides = _sides(kept, labels).items()
         return {
             "label_auc": {self.names[at]: class_scores.auc(*pair) for at, pair in sides},
-            "label_f1": {name: value for name, value in f1 if np.isfinite(value)},
+            "label_f1": {name: value for name, value in f1 if np.isfinite(value) and labels.any()},
         }
 
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
-        area = f"AUC: {metrics['test_auc']:.3f}, " if "test_auc" in metrics else ""
-        return [f"test {area}F1: {metrics['test_f1']:.3f}"]
+        if "test_f1" in metrics:
+            area = f"AUC: {metrics['test_auc']:.3f}, " if "test_auc" in metrics else ""
+            lines = [f"test {area}F1: {metrics['test_f1']:.3f}"]
+        else:
+            lines = ["no test F1, since no test sample has a label"]
+        if "val_f1" not in metrics:
+            lines.append("the last epoch is kept, since no validation sample has a label")
+        return lines
 
     def calibration(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         """Fit one scale, as for two classes. The targets are smoothed by one sample's worth."""

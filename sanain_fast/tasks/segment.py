@@ -128,7 +128,8 @@ class Segment(Task):
         said = (outputs == outputs.amax(1, keepdim=True)) * target.sum(1, keepdim=True)
         axes = (0, *range(2, target.ndim))
         dice = 2 * (said * target).sum(axes) / (said + target).sum(axes)
-        return dice[self.first :].nanmean().nan_to_num(1)
+        mean = dice[self.first :].nanmean()
+        return mean.nan_to_num(1) if is_old(self.facts) else mean
 
     def keep(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Return `_soft_sums`, and three more counts of the pixels where a class is the likeliest.

@@ -154,7 +154,7 @@ class Task(ABC):
 
     @abstractmethod
     def batch_score(self, outputs: Tensor, target: Tensor) -> Tensor:
-        """Return the `measure` of a training batch, without waiting for the device."""
+        """Return the `measure` of a training batch, or NaN if it has none. Never wait for it."""
 
     def keep(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Return what the scores need of each sample. It is held for a whole split, as `kept`."""

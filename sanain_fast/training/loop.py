@@ -126,7 +126,7 @@ class Trainer:
             norms.fix(self.method.model)
             if not self._has_fixed_norms(epoch - 1):
                 self.step.forget()
-        totals = torch.zeros(2, device=world.device)
+        totals = torch.zeros(3, device=world.device)
         for done, batch in enumerate(self._batches(epoch, split, steps), 1):
             factor = optimizers.rate_factor(self.settings, (epoch - 1) * steps + done - 1, steps)
             for group in self.optimizer.param_groups:
@@ -138,7 +138,7 @@ class Trainer:
             if self.settings.average:
                 self._add_to_means(done)
             if done % self.read_every == 0 or done == steps:
-                loss, score = (world.sum(totals) / (done * world.size)).tolist()
+                loss, score, weight = (world.sum(totals) / (done * world.size)).tolist()
                 if not math.isfinite(loss):
                     raise FloatingPointError(f"the loss became {loss} in epoch {epoch}")
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
@@ -155,7 +155,10 @@ class Trainer:
                 self._measure_norms(self._batches(0, split, count))  # the same after each epoch
         world.agree(self.method)
         rate = factor * self.settings.learning_rate
-        return {"learning_rate": rate, "train_loss": loss, f"train_{self.task.measure.key}": score}
+        means = {"learning_rate": rate, "train_loss": loss}
+        if weight:
+            means[f"train_{self.task.measure.key}"] = score / weight
+        return means
 
     def _add_to_means(self, count: int) -> None:
         weights = [parameter.detach() for parameter in self.method.model.parameters()]

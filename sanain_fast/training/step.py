@@ -18,7 +18,10 @@ def parts(x: Tensor, target: Tensor, most: int) -> list[tuple[Tensor, Tensor]]:
 
 
 class Step:
-    """Leaves the gradients in the parameters and returns [loss, score], without waiting for them.
+    """Leaves the gradients in the parameters and returns [loss, score, weight], without waiting.
+
+    The weight is the share of the batch that has a score, and the score is multiplied by it. So
+    the sums over many steps give a mean that leaves out, say, the batches without any object.
 
     A GPU that has bfloat16 uses it, which needs no loss scaling. With `micro_batch`, the gradients
     of parts of at most that size add up, and each part has its own norm statistics.
@@ -48,8 +51,9 @@ class Step:
         with self.precision():
             loss, outputs = self.objective(x, target)
         (share * loss).backward()
-        score = self.score(outputs.detach(), target)
-        return share * torch.stack([loss.detach().float(), score.float()])
+        score = self.score(outputs.detach(), target).float()
+        scored = ~score.isnan()
+        return share * torch.stack([loss.detach().float(), score.where(scored, 0), scored.float()])
 
 
 class GraphedStep(Step):
