@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from sanain_fast.data import amounts, formats
 
 LARGEST = 1e15  # of a number to learn, whose square must fit float32
-MOST_CLASSES = 20  # that have fractions as names, as magnifications or grades may
+_MOST_CLASSES = 20  # different numbers that are plainly names, as magnifications or grades are
+IF_AMOUNTS = "if the labels are amounts, give --task regress"
 _TRUTH = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 _MOST_UNITS = 3  # more are the words of names, as in 1 oak and 2 pine
 _CLASS_ROWS = 3  # that a class needs, to be in every split
@@ -24,9 +25,11 @@ def _parts(cell: str, separators: str = ";|") -> set[str]:
     return {part.strip() for part in re.split(f"[{separators}]", cell)} - {""}
 
 
-def _whole_numbers(column: Sequence[str]) -> str:
-    """Name the targets of many different whole numbers: those of classes, or counts or ages."""
-    counts = Counter(map(amounts.number, column))
+def kind_of_whole_numbers(labels: Iterable[float]) -> str:
+    """Say whether whole numbers, one a sample, name classes or are amounts such as ages."""
+    counts = Counter(labels)
+    if len(counts) <= _MOST_CLASSES:
+        return "class"
     if np.median(list(counts.values())) < _CLASS_ROWS:
         return "numbers"
     if min(counts) in (0, 1) and max(counts) - min(counts) + 1 == len(counts):
@@ -46,16 +49,23 @@ def kind_of(rows: Rows, folder: Path) -> str:
     if all(map(formats.by_name, paths)) and any(path.is_file() for path in paths):
         return "mask"
     numbers = {cell for cell in cells if math.isfinite(amounts.number(cell))}
-    many = len(numbers) > min(MOST_CLASSES, len(rows) / 2) and len(numbers) >= 0.9 * len(cells)
+    many = len(numbers) > min(_MOST_CLASSES, len(rows) / 2) and len(numbers) >= 0.9 * len(cells)
     if many and len(amounts.units(numbers)) <= _MOST_UNITS:
         if not all(map(amounts.is_plain, numbers)):
             return "numbers"
-        if len(numbers) > MOST_CLASSES:
-            return _whole_numbers([cell for (cell,) in rows if cell in numbers])
+        if len(numbers) > _MOST_CLASSES:
+            return kind_of_whole_numbers(amounts.number(c) for (c,) in rows if c in numbers)
     shared = Counter(part for cell in cells for part in _parts(cell))
     # Where every cell has as many parts, they more likely spell one name, as in genus;species.
     lengths = {len(_parts(cell)) for cell in cells}
     return "labels" if len(lengths) > 1 and max(shared.values()) > 1 else "class"
+
+
+def numbered_classes(names: Sequence[str]) -> list[str]:
+    """Say so if many numbers were taken for classes, since counts can look the same."""
+    if len(names) <= _MOST_CLASSES or any(math.isnan(amounts.number(name)) for name in names):
+        return []
+    return [f"each of {len(names):,} numbers is taken as a class; {IF_AMOUNTS}"]
 
 
 def commas_separate(rows: Rows) -> bool:

@@ -89,12 +89,13 @@ def _labels(labels: NDArray[Any], where: str) -> NDArray[Any]:
 
 
 def _kind(labels: list[NDArray[Any]]) -> str:
-    """Name the targets. Whole numbers and one-hot rows are classes."""
+    """Name the targets. Strings and one-hot rows are classes."""
     if any(each.dtype.kind == "U" for each in labels):
         return "class"
     if all(each.ndim == 1 for each in labels):
-        whole = np.concatenate(labels).astype(float)
-        return "numbers" if (whole[np.isfinite(whole)] % 1).any() else "class"
+        values = np.concatenate(labels).astype(float)
+        values = values[np.isfinite(values)]
+        return "numbers" if (values % 1).any() else cells.kind_of_whole_numbers(values.tolist())
     if not all(np.isin(each, (0, 1)).all() for each in labels):
         return "numbers"
     return "class" if all((each.sum(-1) == 1).all() for each in labels) else "labels"
@@ -115,7 +116,8 @@ def _targets(
     """Return the kind of the targets, their names, and each split's labels."""
     hints = request.hints
     found = {name: _column(path, keys[name], n, hints.format1) for name, n in counts.items()}
-    kind = hints.targets or _kind(list(found.values()))
+    with naming(path):
+        kind = hints.targets or _kind(list(found.values()))
     if kind != "class":
         rows = {name: _rows(y, f"{path}: {keys[name]}", kind) for name, y in found.items()}
         width, *others = {each.shape[1] for each in rows.values()}
@@ -245,7 +247,9 @@ def load(request: Request, axes: int | None = None) -> Data:
 
     kind = "images" if axes == 2 else "volumes"
     notes = [f"{kind} of {dimensions(size)} from {', '.join(keys.values())}"]
-    return Data(splits, names, read, (*notes, *last), targets=targets)
+    guessed_classes = targets == "class" and request.hints.targets is None
+    doubts = tuple(cells.numbered_classes(names)) if guessed_classes else ()
+    return Data(splits, names, read, (*notes, *last), warnings=doubts, targets=targets)
 
 
 load_images = partial(load, axes=2)

@@ -183,13 +183,13 @@ def _listing(path: Path, request: Request) -> _Table:
 def _with_classes(request: Request, table: _Table, classes: tuple[str, ...]) -> Data:
     listed, hint = table.listed, ""
     if not any(math.isnan(amounts.number(name)) for name in classes):
-        hint = "; if the labels are amounts, give --task regress"
+        hint = f"; {cells.IF_AMOUNTS}"
     if request.preprocessing is None and "train" in listed:
         for name in sorted({*classes} - {entry.label for entry in listed["train"]}):
             raise ValueError(f"{request.path}: the class {name!r} has no rows to train on{hint}")
     doubts = _doubts("label", classes)
-    if hint and request.hints.targets is None and len(classes) > cells.MOST_CLASSES:
-        doubts.append(f"each of {len(classes):,} numbers is taken as a class{hint}")
+    if request.hints.targets is None:
+        doubts += cells.numbered_classes(classes)
     return replace(gathered(request, listed, classes), warnings=tuple(doubts))
 
 

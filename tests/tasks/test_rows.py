@@ -232,6 +232,38 @@ def test_many_whole_numbers_are_amounts_unless_they_number_classes(tmp_path):
     assert read(table(tmp_path, "label", ["1 oak", "2 elm", "3 fir", "4 ash"]))[0] == "class"
 
 
+@pytest.mark.parametrize("form", ["table", "npz"])
+@pytest.mark.parametrize(
+    ("y", "kind"),
+    [
+        (7 * np.arange(20), "class"),
+        (7 * np.arange(21), "numbers"),
+        (np.arange(30).repeat(2), "numbers"),
+        (np.arange(1, 22).repeat(3), "class"),
+        (np.arange(18, 39).repeat(3), None),
+    ],
+)
+def test_tables_and_arrays_have_one_rule_for_whole_numbers(tmp_path, form, y, kind):
+    if form == "table":
+        path = table(tmp_path, "label", y)
+    else:
+        np.savez(path := tmp_path / "d.npz", x=np.ones((len(y), 4, 4)), y=y)
+    if kind:
+        assert read(path)[0] == kind
+    else:
+        with pytest.raises(ValueError, match=rf"{path.name}: .* from 18 to 38, .*--task regress"):
+            read(path)
+        assert read(path, targets="class")[0] == "class"
+
+
+@pytest.mark.parametrize("classes", [100, 1000])
+def test_large_sets_of_class_indices_stay_classes(tmp_path, classes):
+    y = np.arange(classes)  # which occur three times only if all splits are counted
+    x = np.ones((classes, 4, 4), np.uint8)
+    np.savez(tmp_path / "d.npz", x=x, y=y, x_val=x, y_val=y, x_test=x, y_test=y)
+    assert read(tmp_path / "d.npz")[:2] == ("class", tuple(map(str, y)))
+
+
 @without_report()
 def test_a_comma_beside_semicolons_belongs_to_the_name(tmp_path):
     data = table(tmp_path, "label", ['"Mass, benign;Nodule"', "Nodule", '"Mass, benign"'] * 4)
