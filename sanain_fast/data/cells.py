@@ -25,6 +25,11 @@ def _parts(cell: str, separators: str = ";|") -> set[str]:
     return {part.strip() for part in re.split(f"[{separators}]", cell)} - {""}
 
 
+def are_truths(cells: Iterable[str]) -> bool:
+    """Say whether each cell is empty, or a yes or a no in some form."""
+    return {cell.lower() for cell in cells} - {""} <= _TRUTH.keys()
+
+
 def kind_of_whole_numbers(labels: Iterable[float]) -> str:
     """Say whether whole numbers, one a sample, name classes or are amounts such as ages."""
     counts = Counter(labels)
@@ -44,7 +49,7 @@ def kind_of(rows: Rows, folder: Path) -> str:
     """Name the targets. A few different numbers are the names of classes, as grades are."""
     cells = {cell for row in rows for cell in row}
     if len(rows[0]) > 1:
-        return "labels" if {cell.lower() for cell in cells} - {""} <= _TRUTH.keys() else "numbers"
+        return "labels" if are_truths(cells) else "numbers"
     paths = [folder / cell.replace("\\", "/") for cell in cells]
     if all(map(formats.by_name, paths)) and any(path.is_file() for path in paths):
         return "mask"

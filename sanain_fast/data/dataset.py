@@ -175,6 +175,7 @@ class Data:
         hints: those that it was read with.
         targets: what each sample has, as in `Hints`.
         facts: what a run must remember of the targets beyond their names. They go into JSON.
+        group_column: the column or array that a new run took for the groups, without being told.
     """
 
     splits: Mapping[str, Split]
@@ -187,6 +188,7 @@ class Data:
     hints: Hints = Hints()
     targets: str = "class"
     facts: Mapping[str, Any] = field(default_factory=dict)
+    group_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,18 @@ class Request:
         if self.preprocessing:
             return len(self.preprocessing.size)
         return {"images": 2, "volumes": 3, None: None}[self.hints.read_as]
+
+    @property
+    def of_old_run(self) -> bool:
+        """Whether the data must be found as a run of format 1 or 2 found it."""
+        return self.hints.format1 or bool(
+            self.preprocessing and self.preprocessing.reading.displayed
+        )
+
+    @property
+    def seeks_groups(self) -> bool:
+        """Whether the groups are left to the source. A stored run has settled them."""
+        return not (self.preprocessing or self.hints.group_column or self.hints.format1)
 
 
 def hold_out(

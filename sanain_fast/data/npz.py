@@ -1,5 +1,6 @@
 """An .npz of images or volumes with their labels."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data import arrays, cells, masks, split_names
+from sanain_fast.data import arrays, cells, grouping, masks, split_names
 from sanain_fast.data.dataset import Data, Hints, Request, Split
 from sanain_fast.data.preprocessing import Preprocessing, naming, scaled, span
 from sanain_fast.data.raster import FULL_SCALE, Raster, axes_of, dimensions
@@ -168,6 +169,67 @@ def _groups(path: Path, key: str, count: int) -> NDArray[np.str_]:
     )
 
 
+def _split_and_name(key: str) -> tuple[str, str]:
+    """Part a key such as patient_train. Words go first, as the letters of slide_val spell dev."""
+    words = re.split(r"[\W_]+", key)
+    splits = [split for word in words if (split := split_names.split_of(word))]
+    if len(splits) == 1:
+        return splits[0], grouping.letters("".join(w for w in words if not split_names.split_of(w)))
+    split, name = split_names.parted(key)
+    return split or "train", name
+
+
+def _by_name(path: Path) -> dict[str, dict[str, str]]:
+    """Return each split's key for every name, such as patient_train and val_patient for patient."""
+    found: dict[str, dict[str, str]] = {}
+    for key in arrays.keys(path):
+        split, name = _split_and_name(key)
+        found.setdefault(name, {})[split] = key
+    return found
+
+
+def _unasked_groups(path: Path, counts: dict[str, int]) -> str | None:
+    """Return the name of an array such as patient_id, if one groups the samples."""
+    columns = {}
+    for name, keys in _by_name(path).items():
+        if "train" not in keys.keys() & counts.keys() or not grouping.is_group_name(name):
+            continue
+        splits = [s for s in ("train", "val", "test") if s in keys and s in counts]
+        shapes = {split: arrays.shape(path, keys[split]) for split in splits}
+        if all(tuple(shape) in ((counts[s],), (counts[s], 1)) for s, shape in shapes.items()):
+            try:
+                values = [v for s in shapes for v in _column(path, keys[s], counts[s]).tolist()]
+            except ValueError as error:  # such as an array of Python objects
+                raise ValueError(
+                    f"{error}. {keys['train']} may hold the groups, so save it as strings or, "
+                    f"{grouping.IF_UNRELATED}"
+                ) from None
+            spelling = keys["train"] if grouping.is_group_name(keys["train"]) else name
+            columns[spelling] = ["" if str(v) == "nan" else str(v) for v in values]
+    if len(set(map(len, columns.values()))) > 1:  # some lack a split, so compare them on training
+        columns = {key: values[: counts["train"]] for key, values in columns.items()}
+    with naming(path):
+        return grouping.chosen(columns)
+
+
+def _group_keys(
+    path: Path, request: Request, counts: dict[str, int]
+) -> tuple[dict[str, str], str | None]:
+    """Return each split's key for the groups, and the `Data.group_column`."""
+    usual = {} if request.hints.format1 else keys_by_split(path, "groups")
+    unasked = _unasked_groups(path, counts) if request.seeks_groups and not usual else None
+    name = unasked or request.hints.group_column
+    if not name or request.of_old_run:
+        return usual, None
+    if name == grouping.NONE:
+        return {}, None
+    if keys := _by_name(path).get(_split_and_name(name)[1]):
+        return keys, unasked
+    if request.preprocessing:  # other data for a trained model may lack it
+        return usual, None
+    raise ValueError(f"{path}: --group-column {name} is not among the keys {arrays.keys(path)}")
+
+
 def _span(x: arrays.Stack, where: str) -> tuple[float, float]:
     return span(x if isinstance(x, np.ndarray) else np.array([span(y, where) for y in x]), where)
 
@@ -199,17 +261,19 @@ def load(request: Request, axes: int | None = None) -> Data:
     keys = {name: sample_keys[name] for name in sorted(sample_keys) if name in label_keys}
     if not keys:
         raise ValueError(f"{path}: no split has both samples and labels")
-    group_keys = {} if format1 else keys_by_split(path, "groups")
     main = "train" if "train" in keys else min(keys)
     stack, axes = _samples(path, keys[main], request.axes or axes)
     found = {name: stack if name == main else _samples(path, keys[name], axes)[0] for name in keys}
     counts = {name: len(x) for name, x in found.items()}
+    group_keys, group_column = _group_keys(path, request, counts)
     groups = {
         name: _groups(path, group_keys[name], counts[name]) for name in keys & group_keys.keys()
     }
     used = {each.get(name) for each in (keys, label_keys, group_keys) for name in keys}
     unused = [key for key in arrays.keys(path) if key not in used]
-    last = [f"arrays not used: {', '.join(unused)}"] * bool(unused)
+    last = [grouping.note(group_column)] if group_column else []
+    if unused:
+        last.append(f"arrays not used: {', '.join(unused)}")
     if masked:
         listed = {
             name: _listing(path, x, keys[name], label_keys[name], groups.get(name))
@@ -217,7 +281,7 @@ def load(request: Request, axes: int | None = None) -> Data:
         }
         hints = replace(request.hints, read_as="images" if axes == 2 else "volumes")
         data = masks.gathered(replace(request, hints=hints), listed)
-        return replace(data, notes=(*data.notes, *last))
+        return replace(data, notes=(*data.notes, *last), group_column=group_column)
     targets, names, labels = _targets(path, label_keys, counts, request)
 
     *size, channels = Raster(stack[0]).arranged(axes).values.shape
@@ -249,7 +313,8 @@ def load(request: Request, axes: int | None = None) -> Data:
     notes = [f"{kind} of {dimensions(size)} from {', '.join(keys.values())}"]
     guessed_classes = targets == "class" and request.hints.targets is None
     doubts = tuple(cells.numbered_classes(names)) if guessed_classes else ()
-    return Data(splits, names, read, (*notes, *last), warnings=doubts, targets=targets)
+    data = Data(splits, names, read, (*notes, *last), warnings=doubts, targets=targets)
+    return replace(data, group_column=group_column)
 
 
 load_images = partial(load, axes=2)

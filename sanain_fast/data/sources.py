@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data import files, measuring, remarks, splitting, table
+from sanain_fast.data import files, grouping, measuring, remarks, splitting, table
 from sanain_fast.data.dataset import Data, Hints, Indices, Request, Split, Strata
 from sanain_fast.data.preprocessing import Preprocessing
 from sanain_fast.data.statistics import matched
@@ -152,14 +152,21 @@ def prepared(data: Data) -> Data:
     return files.kept(data) if data.keep else data
 
 
-def _check_groups(splits: Mapping[str, Split], source: str) -> None:
+def about_groups(data: Data) -> str:
+    """End a message about groups that the user did not ask for."""
+    if data.group_column is None:
+        return ""
+    return f". The groups are those of {data.group_column!r}; {grouping.IF_UNRELATED}"
+
+
+def _check_groups(data: Data, source: str) -> None:
     homes: dict[str, str] = {}
-    for name, split in splits.items():
+    for name, split in data.splits.items():
         for group in () if split.groups is None else np.unique(split.groups).tolist():
             if homes.setdefault(group, name) != name:
                 raise ValueError(
                     f"{source}: the group {group!r} is in both the {homes[group]} and the {name} "
-                    "split; put all its samples in one, or give no splits"
+                    f"split; put all its samples in one, or give no splits{about_groups(data)}"
                 )
 
 
@@ -198,7 +205,7 @@ def complete(data: Data, source: str, seed: int, strata: Strata = np.asarray) ->
         raise ValueError(
             f"{source}: training needs two classes, but found only {data.classes[0]!r}"
         )
-    _check_groups(data.splits, source)
+    _check_groups(data, source)
     splits, notes, warnings = dict(data.splits), list(data.notes), list(data.warnings)
     grouped, by_class = splits["train"].groups is not None, data.targets == "class"
     kind = "groups" if grouped else "samples"
@@ -209,7 +216,9 @@ def complete(data: Data, source: str, seed: int, strata: Strata = np.asarray) ->
         splits["train"], held = _cut(data, splits["train"], seed, strata, spare)
         if len(held) == 0:
             cure = "give each class three" if by_class else "give at least three"
-            raise ValueError(f"{source}: too few {kind} for a {name} split; {cure}")
+            raise ValueError(
+                f"{source}: too few {kind} for a {name} split; {cure}{about_groups(data)}"
+            )
         splits[name] = held
         share = f"whole groups, about {_HELD_OUT:.0%}" if grouped else f"{_HELD_OUT:.0%}"
         share += " of each class" if by_class else ""

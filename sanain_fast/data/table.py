@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sanain_fast.data import amounts, cells, formats, masks, sheet
+from sanain_fast.data import amounts, cells, formats, grouping, masks, sheet
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.files import Entry, gathered
 from sanain_fast.data.preprocessing import naming
@@ -26,6 +26,7 @@ class _Table(NamedTuple):
     targets: str
     label_columns: list[str]
     notes: list[str]
+    group_column: str | None  # as in `Data`
 
 
 def _has(header: Sequence[str], name: str) -> bool:
@@ -44,6 +45,17 @@ def _column(header: list[str], name: str, role: str) -> int:
     return keys.index(key)
 
 
+def _cells(rows: Iterable[sheet.Row], at: int) -> list[str]:
+    return [_plain(row[at]) if at < len(row) else "" for _, row in rows]
+
+
+def _without_identifiers(path: Path, names: list[str]) -> list[str]:
+    """Leave out columns such as patient_id, which are nothing to learn."""
+    header, lines = sheet.read(path, names)
+    rows = list(lines)
+    return [n for n in names if not grouping.identifies(n, _cells(rows, header.index(n)))]
+
+
 def _read(
     path: Path, request: Request
 ) -> tuple[list[str], dict[str, int], list[int], list[sheet.Row]]:
@@ -60,10 +72,15 @@ def _read(
             labels = [name.strip() for name in hints.label_column.split(",")]
         elif hints.targets in ("labels", "numbers"):
             taken = [given[role] or role for role in _ROLES]
-            labels = [name for name in header if name and not _has(taken, name)] or labels
+            others = [name for name in header if name and not _has(taken, name)]
+            if others and not request.of_old_run:
+                others = _without_identifiers(path, others)
+            labels = others or labels
         elif _has(header, "mask"):
             labels = ["mask"]
         header, rows = sheet.read(path, [first, *labels])
+    if given["group"] == grouping.NONE and not _has(header, grouping.NONE):
+        del given["group"]
     columns = {
         role: _column(header, name or role, role)
         for role, name in given.items()
@@ -158,6 +175,20 @@ def _listing(path: Path, request: Request) -> _Table:
         row += [""] * (len(header) - len(row))
     given, names = [[row[at] for at in places] for _, row in rows], [header[at] for at in places]
     kind = request.hints.targets or cells.kind_of(given, path.parent)
+    spare = {
+        name: at
+        for at, name in enumerate(header)
+        if name and at not in (*columns.values(), *places)
+    }
+    notes, group_column = [], None
+    if request.seeks_groups and "group" not in columns:
+        group_column = grouping.chosen({name: _cells(rows, at) for name, at in spare.items()})
+    if group_column:
+        columns["group"] = _column(header, group_column, "group")
+        del spare[group_column]
+        notes.append(grouping.note(group_column))
+    if spare:
+        notes.append(f"columns not used: {', '.join(spare)}")
     listed: dict[str, list[Entry]] = {}
     labels: dict[str, tuple[str, int]] = {}
     for (line, row), own in zip(rows, given, strict=True):
@@ -173,11 +204,7 @@ def _listing(path: Path, request: Request) -> _Table:
         listed.setdefault(split, []).append(entry)
     for entries in listed.values():  # as a folder has them, so that sorting the rows is harmless
         entries.sort(key=lambda entry: (entry.label, entry.name.split("/")))
-    used = {*columns.values(), *places}
-    unused = [name for at, name in enumerate(header) if name and at not in used]
-    hint = "; --group-column names a patient's or the like" * ("group" not in columns)
-    notes = [f"columns not used: {', '.join(unused)}{hint}"] * bool(unused)
-    return _Table(listed, kind, names, notes)
+    return _Table(listed, kind, names, notes, group_column)
 
 
 def _with_classes(request: Request, table: _Table, classes: tuple[str, ...]) -> Data:
@@ -224,4 +251,5 @@ def load(request: Request) -> Data:
         make = _with_classes if table.targets == "class" else _with_rows
         data = make(request, table, tuple(sorted({entry.label for entry in entries})))
     doubts = _doubts("group", {entry.group for entry in entries if entry.group})
-    return replace(data, notes=(*table.notes, *data.notes), warnings=(*data.warnings, *doubts))
+    notes, warnings = (*table.notes, *data.notes), (*data.warnings, *doubts)
+    return replace(data, notes=notes, warnings=warnings, group_column=table.group_column)

@@ -100,7 +100,11 @@ class FileSettings:
     label_column: str | None = _setting(
         None, "a table's column for the label, or several as A,B (default: label)", metavar="NAME"
     )
-    group_column: str | None = _column("group")
+    group_column: str | None = _setting(
+        None,
+        "the column or array for the group, or none (default: group, or one such as patient_id)",
+        metavar="NAME",
+    )
     split_column: str | None = _column("split")
 
 

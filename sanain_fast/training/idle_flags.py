@@ -13,7 +13,9 @@ def _causes(settings: Settings, processes: int) -> Iterator[tuple[Collection[str
     method, uses = settings.method, method_named(settings.method).uses
     unused = {setting.name for setting in fields(MethodSettings)} - {"method", *uses}
     yield unused, f"with --method {method}"
-    if not settings.data.startswith("table:"):
+    if settings.data.startswith(("npz:", "npz-images:", "npz-volumes:")):
+        yield {*COLUMNS} - {"group_column"}, "without a table as --data"
+    elif not settings.data.startswith("table:"):
         yield COLUMNS, "without a table as --data"
     if not settings.data.startswith(("table:", "folder", "npz:", "npz-images:", "npz-volumes:")):
         yield ["read_as", "no_data", "standardise_each", "resize"], "on the papers' data sets"

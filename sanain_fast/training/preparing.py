@@ -14,7 +14,7 @@ OF_THE_INPUT = {"resize", "standardise_each"}  # the settings that `shaped` appl
 
 
 def read(given: Mapping[str, Any]) -> tuple[dict[str, Any], Data]:
-    """Read the data, and add to `given` what that decides: the task, and how values are read."""
+    """Read the data, and add to `given` what that decides: the task, the groups and the reading."""
     asked = Settings(**given)
     targets = task_named(asked.task).targets if "task" in given else None
     hints = Hints.of(asked, targets=targets)
@@ -23,6 +23,8 @@ def read(given: Mapping[str, Any]) -> tuple[dict[str, Any], Data]:
         given, found = read({**given, "no_data": marker})
         note = f"--no-data {marker:.0f}: this usual marker lies far below all other values"
         return given, replace(found, notes=(*found.notes, note))
+    if found.group_column:
+        given = {**given, "group_column": found.group_column}
     name = given.get("task") or task_for(found.targets)
     resize = "each" if asked.recipe else "alike"
     return {"task": name, "resize": resize, **task_named(name).reading(found), **given}, found

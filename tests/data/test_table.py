@@ -62,7 +62,7 @@ def test_each_form_reads_as_the_clean_one(root, form):
 def test_groups_stay_whole_under_any_column_names(root):
     table = saved(root, text("File,Diagnosis,Patient ID", "{path},{label},p{patient}"))
     names = {"path_column": "file", "label_column": "diagnosis"}
-    assert read(table, **names).notes[0].startswith("columns not used: Patient ID; --group-column")
+    assert read(table, **names).notes[0].startswith("--group-column 'Patient ID': ")
     splits = read(table, **names, group_column="patient id").splits.values()
     patients = [{int(name[-6:-4]) // 4 for name in split.names} for split in splits]
     assert [len(each) for each in patients] == [8, 1, 1] and len(set.union(*patients)) == 10
