@@ -50,6 +50,7 @@ class Split:
         finish: the last step on a batch, after `transform`.
         groups: the name of each sample's patient, slide or the like. No cut divides a group.
         surveys: what each sample holds, where a new run is to take its statistics from them.
+        originals: a number that identical samples share. No cut divides those either.
     """
 
     items: Any
@@ -62,15 +63,22 @@ class Split:
     finish: Callable[[Tensor], Tensor] | None = None
     groups: NDArray[np.str_] | None = None
     surveys: Sequence[Survey] | None = None
+    originals: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def units(self) -> NDArray[Any] | None:
+        """Name what each sample must stay with in a cut, or return None if all are free."""
+        if self.originals is None:
+            return self.groups
+        return splitting.joined(self.originals, self.groups)
 
     def name(self, index: int) -> str:
         return f"#{index}" if self.names is None else self.names[index]
 
     def subset(self, indices: Indices) -> Self:
-        columns = ("items", "labels", "groups", "surveys")
+        columns = ("items", "labels", "groups", "surveys", "originals")
         parts = {name: chosen(getattr(self, name), indices) for name in columns}
         return replace(self, names=[self.name(index) for index in indices], **parts)
 
@@ -176,6 +184,7 @@ class Data:
         targets: what each sample has, as in `Hints`.
         facts: what a run must remember of the targets beyond their names. They go into JSON.
         group_column: the column or array that a new run took for the groups, without being told.
+        identical: the sets of training samples, as they were read, that no cut divides.
     """
 
     splits: Mapping[str, Split]
@@ -189,6 +198,7 @@ class Data:
     targets: str = "class"
     facts: Mapping[str, Any] = field(default_factory=dict)
     group_column: str | None = None
+    identical: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -230,5 +240,5 @@ def hold_out(
     split: Split, share: float, seed: int, strata: Strata = np.asarray
 ) -> tuple[Split, Split]:
     """Return the rest and a seeded `share` of each class or other stratum, in whole groups."""
-    held = splitting.held_out(strata(split.labels), split.groups, share, seed)
+    held = splitting.held_out(strata(split.labels), split.units(), share, seed)
     return split.subset(np.flatnonzero(~held)), split.subset(np.flatnonzero(held))

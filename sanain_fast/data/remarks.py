@@ -117,7 +117,7 @@ def standardisation(preprocessing: Preprocessing) -> str:
 def leaks(splits: Mapping[str, Split]) -> list[str]:
     """Report the samples of "val" and "test" whose values are those of a training sample."""
     train = splits["train"]
-    seen = {sample.digest: index for index, sample in enumerate(train.surveys or ())}
+    seen = {s.digest: index for index, s in enumerate(train.surveys or ()) if not s.blank}
     lines = []
     for name in sorted(splits.keys() - {"train"}):
         split = splits[name]

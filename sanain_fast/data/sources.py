@@ -152,7 +152,7 @@ def prepared(data: Data) -> Data:
     return files.kept(data) if data.keep else data
 
 
-def about_groups(data: Data) -> str:
+def _about_groups(data: Data) -> str:
     """End a message about groups that the user did not ask for."""
     if data.group_column is None:
         return ""
@@ -166,7 +166,7 @@ def _check_groups(data: Data, source: str) -> None:
             if homes.setdefault(group, name) != name:
                 raise ValueError(
                     f"{source}: the group {group!r} is in both the {homes[group]} and the {name} "
-                    f"split; put all its samples in one, or give no splits{about_groups(data)}"
+                    f"split; put all its samples in one, or give no splits{_about_groups(data)}"
                 )
 
 
@@ -180,13 +180,16 @@ def _present(labels: NDArray[Any]) -> tuple[Indices, Indices]:
 
 def _cut(data: Data, whole: Split, seed: int, strata: Strata, spare: int) -> tuple[Split, Split]:
     """Return the rest and a new split. The rest keeps `spare` samples or groups of each class."""
-    held = splitting.held_out(strata(whole.labels), whole.groups, _HELD_OUT, seed)
+    together = whole.units()
+    held = splitting.held_out(strata(whole.labels), together, _HELD_OUT, seed)
+    if not held.any() and whole.originals is not None:  # too few of the samples differ
+        return _cut(data, replace(whole, originals=None), seed, strata, spare)
     # Single samples of one class each are already cut class by class.
     uneven = data.targets in ("mask", "labels") or (
-        data.targets == "class" and whole.groups is not None
+        data.targets == "class" and together is not None
     )
     if uneven and not data.preprocessing.reading.displayed:  # older runs keep their cuts
-        groups = np.arange(len(whole)) if whole.groups is None else whole.groups
+        groups = np.arange(len(whole)) if together is None else together
         units, (samples, classes) = (
             np.unique(groups, return_inverse=True)[1],
             _present(whole.labels),
@@ -217,7 +220,7 @@ def complete(data: Data, source: str, seed: int, strata: Strata = np.asarray) ->
         if len(held) == 0:
             cure = "give each class three" if by_class else "give at least three"
             raise ValueError(
-                f"{source}: too few {kind} for a {name} split; {cure}{about_groups(data)}"
+                f"{source}: too few {kind} for a {name} split; {cure}{_about_groups(data)}"
             )
         splits[name] = held
         share = f"whole groups, about {_HELD_OUT:.0%}" if grouped else f"{_HELD_OUT:.0%}"

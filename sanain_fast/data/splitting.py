@@ -25,6 +25,26 @@ def _shuffled(labels: Indices, groups: NDArray[Any], seed: int) -> list[_Group]:
     return [found[index] for index in np.random.default_rng(seed).permutation(len(found))]
 
 
+def joined(originals: Indices, groups: NDArray[Any] | None) -> Indices:
+    """Number the samples so that those with the same original, or the same group, are alike."""
+    if groups is None:
+        return originals
+    numbers = np.unique(groups, return_inverse=True)[1]
+    leaders = list(range(numbers.max() + 1))  # each group points towards the first that it joined
+
+    def first(group: int) -> int:
+        while leaders[group] != group:
+            leaders[group] = leaders[leaders[group]]
+            group = leaders[group]
+        return group
+
+    seen: dict[int, int] = {}
+    for original, group in zip(originals.tolist(), numbers.tolist(), strict=True):
+        low, high = sorted((first(group), first(seen.setdefault(original, group))))
+        leaders[high] = low
+    return np.array([first(group) for group in range(len(leaders))])[numbers]
+
+
 def held_out(
     labels: Indices, groups: NDArray[Any] | None, share: float, seed: int
 ) -> NDArray[np.bool_]:

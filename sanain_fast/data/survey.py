@@ -31,6 +31,11 @@ class Survey:
     unread: tuple[str, ...] = ()  # these two as in `Raster`
     alternative: "Survey | None" = None
 
+    @property
+    def blank(self) -> bool:
+        """Whether it has one value throughout. Such samples are alike without being copies."""
+        return self.low == self.high
+
 
 def type_name(values: NDArray[Any]) -> str:
     return "float" if values.dtype.kind == "f" else values.dtype.name

@@ -21,7 +21,7 @@ def cut(found: Data, settings: Settings, fold: int | None) -> Data:
         return found
     whole = found.splits["train"]
     strata = task_named(settings.task)(found.classes, found.facts).strata(whole.labels)
-    numbers = fold_numbers(strata, whole.groups, settings.folds, settings.seed) + 1
+    numbers = fold_numbers(strata, whole.units(), settings.folds, settings.seed) + 1
     if fold is None:
         return found
     train, test = (

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sanain_fast import __version__
 from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Hints, Split
+from sanain_fast.data.identical import Sets, kept_together
 from sanain_fast.data.preprocessing import Preprocessing
 from sanain_fast.models.pretrained import Architecture
 from sanain_fast.runs import calibration, folds, storage
@@ -52,6 +53,7 @@ class Config:
     fold: int | None = None  # the one that this run tests on, if it is part of a cross-validation
     targets: Mapping[str, Any] = field(default_factory=dict)  # the task's `facts`
     architecture: Architecture | None = None  # of a timm network from the hub or a folder
+    identical: Sets = ()  # the samples that its cuts kept together
 
     @property
     def task(self) -> Task:
@@ -74,7 +76,7 @@ class Config:
         # Of the runs on a user's own data, those begun in format 1 alone have no statistics.
         hints = self._hints(format1=self.preprocessing.statistics is None)
         found = sources.read(source, self.settings.size, self.preprocessing, hints=hints)
-        found = folds.cut(found, self.settings, self.fold)
+        found = folds.cut(kept_together(found, self.identical), self.settings, self.fold)
         data = sources.complete(found, source, self.settings.seed, self.task.strata)
         if sources.fingerprint(data) != self.fingerprint:
             raise ValueError(
@@ -168,6 +170,7 @@ def read_config(folder: Path) -> Config:
             stored.get("fold"),
             dict(stored.get("targets", {})),
             stored.get("architecture"),
+            tuple(tuple(map(int, members)) for members in stored.get("identical", ())),
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         if str(error).startswith(str(path)):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sanain_fast.data import fitting, markers, sources
+from sanain_fast.data import fitting, identical, markers, sources
 from sanain_fast.data.dataset import Data, Hints
 from sanain_fast.runs import folds
 from sanain_fast.runs.settings import Settings
@@ -43,6 +43,7 @@ def shaped(found: Data, asked: Settings) -> Data:
 
 def completed(found: Data, asked: Settings, fold: int | None = None) -> Data:
     """Return the three splits of a run, or of one of its folds."""
+    found = identical.kept_together(found, identical.found_in(found, asked.folds))
     found = folds.cut(shaped(found, asked), asked, fold)
     strata = task_named(asked.task)(found.classes).strata
     return sources.complete(found, asked.data, asked.seed, strata)
