@@ -148,6 +148,7 @@ class Hints:
             the source takes what the data makes plain, or else a class.
         facts: the `Data.facts` of a trained model, which then replace the source's own.
         format1: find samples, splits and scales as the runs of format 1 did.
+        unseen: the data is not that on which the model was trained.
     """
 
     read_as: str | None = None
@@ -162,10 +163,11 @@ class Hints:
     targets: str | None = "class"
     facts: Mapping[str, Any] = field(default_factory=dict)
     format1: bool = False
+    unseen: bool = False
 
     @classmethod
     def of(cls, settings: object, **others: Any) -> "Hints":
-        return cls(*(getattr(settings, each.name) for each in fields(cls)[:-3]), **others)
+        return cls(*(getattr(settings, each.name) for each in fields(cls)[:-4]), **others)
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ class Data:
         hints: those that it was read with.
         targets: what each sample has, as in `Hints`.
         facts: what a run must remember of the targets beyond their names. They go into JSON.
-        group_column: the column or array that a new run took for the groups, without being told.
+        group_column: the column or array that the source took for the groups, without being told.
         identical: the sets of training samples, as they were read, that no cut divides.
     """
 
@@ -232,8 +234,10 @@ class Request:
 
     @property
     def seeks_groups(self) -> bool:
-        """Whether the groups are left to the source. A stored run has settled them."""
-        return not (self.preprocessing or self.hints.group_column or self.hints.format1)
+        """Whether the groups are left to the source. A stored run has settled its own data's."""
+        if self.hints.group_column or self.of_old_run:
+            return False
+        return self.preprocessing is None or self.hints.unseen
 
 
 def hold_out(

@@ -72,4 +72,4 @@ def chosen(columns: Mapping[str, Sequence[str]]) -> str | None:
 
 
 def note(name: str) -> str:
-    return f"--group-column {name!r}: its values repeat, so no split divides their samples"
+    return f"--group-column {name!r}: its values repeat, so they are taken as the groups"

@@ -89,7 +89,8 @@ class Config:
         """Return a split of the run's data or of `source`, with the run's labels, and notes."""
         if source is None or sources.canonical(source) == self.settings.data:
             return self.data().splits[name], ()
-        data = sources.read(source, self.settings.size, self.preprocessing, hints=self._hints())
+        hints = replace(self._hints(), unseen=True)
+        data = sources.read(source, self.settings.size, self.preprocessing, hints=hints)
         notes = (*data.notes, *data.warnings)
         if len(data.splits) == 1:
             notes += (f"{source} has no separate splits, so all of it is used",)

@@ -11,7 +11,7 @@ from sanain_fast.data import sources
 from sanain_fast.data.dataset import Hints
 from sanain_fast.data.reading import Reading
 from sanain_fast.runs import run_folder
-from tests.cli.runs import QUICK, call, spots, succeeds, without_report
+from tests.cli.runs import QUICK, call, spots, succeeds, without_report, write_npz
 from tests.data.saving import read
 from tests.tasks.shapes import TINY
 
@@ -120,3 +120,12 @@ def test_a_stored_run_without_groups_gains_none(write):
     if path.suffix == ".npz":  # where format 2 ignored the flag
         old, hints = replace(stored, reading=Reading(displayed=True)), Hints(group_column="patient")
         assert sources.read(str(path), None, old, hints=hints).splits["train"].groups is None
+
+
+@without_report()
+def test_eval_counts_the_patients_of_other_data(write, tmp_path):
+    own, run = write_npz(tmp_path / "own.npz"), tmp_path / "run"
+    succeeds("train", "--data", own, "--out", run, "--epochs", 1, *QUICK, *TINY)
+    scored = ("eval", run, "--data", write(patient=PATIENTS))
+    assert json.loads(succeeds(*scored))["groups"] == 12
+    assert "groups" not in json.loads(succeeds(*scored, "--group-column", "none"))
