@@ -7,7 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-INK = 0.1  # of a sample's largest value. Anything fainter is its background.
+_SHARE, _SPREADS = 0.1, 0.2
+
+
+def ink_level(largest: Tensor) -> Tensor:
+    """Return the magnitude below which a standardised sample shows only its background.
+
+    It has a ceiling, so that one bright spot does not make the rest of the sample count as empty.
+    """
+    return (_SHARE * largest).clamp_max(_SPREADS)
 
 
 def centred(x: Tensor, size: Sequence[int]) -> Tensor:
@@ -26,7 +34,7 @@ def trimmed(x: Tensor, most: Sequence[int]) -> Tensor:
         return x
     pool = F.avg_pool2d if x.ndim == 3 else F.avg_pool3d
     strength = pool(F.pad(x, [1] * 2 * len(most)), 3, stride=1).abs().amax(0)  # with less noise
-    ink = torch.nonzero(strength >= INK * strength.max())
+    ink = torch.nonzero(strength >= ink_level(strength.max()))
     firsts, lasts = ink.amin(0).tolist(), ink.amax(0).tolist()
     for axis, (first, last, limit) in enumerate(zip(firsts, lasts, most, strict=True), 1):
         length = min(max(last + 1 - first, limit), x.shape[axis])

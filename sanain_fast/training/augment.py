@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.data.canvas import INK
+from sanain_fast.data.canvas import ink_level
 from sanain_fast.data.transforms import rotations, shifted
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
@@ -51,7 +51,7 @@ def _turns(x: Tensor, tilt: float | None) -> Tensor:
 def _ink(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the centre and half sides of the box around each sample's content, on (x, y, z)."""
     size = x.abs().amax(1)
-    ink = size >= INK * size.amax(tuple(range(1, size.ndim)), keepdim=True)
+    ink = size >= ink_level(size.amax(tuple(range(1, size.ndim)), keepdim=True))
     low, high = [], []
     for axis in reversed(range(1, ink.ndim)):
         line = ink.movedim(axis, 1).flatten(2).any(2).to(x.dtype)

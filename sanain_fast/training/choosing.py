@@ -17,8 +17,7 @@ from sanain_fast.training.trials import Trial
 from sanain_fast.training.world import World
 
 _CORNER_AUC = 0.7
-_CLEAR_GAIN = 0.1  # of the loss
-_STANDARD_ERRORS = 2
+_CLEAR_GAIN, _LEAST_GAIN = 0.1, 0.03  # a share of the loss, and an amount of it
 
 
 class Choice(NamedTuple):
@@ -31,6 +30,13 @@ class Choice(NamedTuple):
             return f"{flag(self.name if self.value else 'no_' + self.name)}: {self.reason}"
         value = f"{self.value:g}" if isinstance(self.value, float) else self.value
         return f"{flag(self.name)} {value}: {self.reason}"
+
+
+def _margin(deviation: float, samples: int) -> float:
+    """Return how far a mean of so many samples may be off by chance, at about 95%."""
+    if samples < 3:
+        return math.inf
+    return (2 + 5 / (samples - 1)) * deviation / math.sqrt(samples)  # a little over Student's t
 
 
 @dataclass
@@ -55,6 +61,7 @@ class Chooser:
         self, given: Mapping[str, Any], found: Data, data: Data, task: Task, world: World
     ) -> None:
         self.given, self.found, self.data, self.task, self.world = given, found, data, task, world
+        self.sample = trials.sampled(data, task)
         self.standing = self._option({})
 
     def choices(self, flags: Collection[str]) -> list[Choice]:
@@ -70,7 +77,7 @@ class Chooser:
         return [choice for choice in found if choice]
 
     def _option(self, changes: dict[str, Any]) -> _Option:
-        given, data, part = {**self.given, **changes}, self.data, trials.sampled(self.data)
+        given, data, part = {**self.given, **changes}, self.data, self.sample
         if changes.keys() & preparing.OF_THE_INPUT:
             shaped = preparing.shaped(self.found, Settings(**given))
             data = part = sources.prepared(replace(shaped, splits=part.splits))
@@ -87,16 +94,13 @@ class Chooser:
         part = self.standing.part
         return Fellows(part, self.task.strata(part.splits["train"].labels))
 
-    def _compare(self, name: str, other: Any, doubt: str, needs_proof: bool = True) -> Choice:
-        """Change a setting if that lowers the loss clearly and, if needed, beyond chance."""
+    def _compare(self, name: str, other: Any, doubt: str) -> Choice:
+        """Change a setting if that lowers the loss clearly, and beyond chance."""
         rival, usual = self._with(**{name: other}), getattr(self.standing.settings, name)
         before, after = self.standing.trial.losses(), rival.trial.losses()
         gains = before - after
-        wins = bool(gains.mean() > _CLEAR_GAIN * before.mean())
-        if wins and needs_proof:
-            error = float(gains.std()) / math.sqrt(len(gains)) if len(gains) > 1 else math.inf
-            wins = bool(gains.mean() > _STANDARD_ERRORS * error)
-        if wins:
+        chance = _margin(float(gains.std(correction=min(len(gains) - 1, 1))), len(gains))
+        if gains.mean() > max(_CLEAR_GAIN * float(before.mean()), _LEAST_GAIN, chance):
             self.standing = rival
             found = f"this cut a trial's loss from {before.mean():.3g} to {after.mean():.3g}"
             return Choice(name, other, f"{doubt}, and {found}")
@@ -106,8 +110,10 @@ class Chooser:
     def _resize(self) -> Choice | None:
         if not self.data.preprocessing.scale:
             return None
-        proof = self.data.preprocessing.keeps_scale  # a number may well be a size
-        return self._compare("resize", "each", "the files differ in size", proof)
+        doubt = "the files differ in size"
+        if not self.task.rescales:
+            return Choice("resize", "alike", f"{doubt}, and a number may depend on their scale")
+        return self._compare("resize", "each", doubt)
 
     def _standardise_each(self) -> Choice | None:
         surveys, statistics = self.data.splits["train"].surveys, self.data.preprocessing.statistics
@@ -130,9 +136,10 @@ class Chooser:
     def _crop(self) -> Choice | None:
         if (crop := self.standing.settings.crop) == 1:
             return None
-        auc = self.standing.trial.corner_auc()
-        found = f"from one corner, a trial told similar classes apart with an AUC of {auc:.2f}"
-        if auc >= _CORNER_AUC:
+        auc, samples = self.standing.trial.corner_auc(), len(self.standing.part.splits["val"])
+        margin = min(_margin(math.sqrt(auc * (1 - auc)), samples), 1)
+        found = f"a trial told similar classes apart by a corner with an AUC of {auc:.2f} ± {margin:.2f}"
+        if auc - margin >= _CORNER_AUC:
             return Choice("crop", crop, f"a part shows the class; {found}")
         self.standing = self._with(crop=1.0)
         return Choice("crop", 1.0, f"a part may lack what decides the class; {found}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sanain_fast.data.dataset import Data
+from sanain_fast.data.dataset import Data, hold_out
 from sanain_fast.runs.backbones import compact_backbone
 from sanain_fast.runs.methods import BackboneAlone
 from sanain_fast.runs.settings import Settings
@@ -22,19 +22,25 @@ from sanain_fast.training.loop import Trainer, seed_torch
 from sanain_fast.training.world import World
 
 _SAMPLES = {"train": 2048, "val": 512}  # at most
+_FEW, _HELD_OUT = 32, 0.25
 _STEPS = (100, 200)  # a tenth of the run's, within these bounds
 _TIME_SHARE = 0.025  # of `--minutes`, for each trial
 _PIXELS = 2**22  # in one pass, which bounds the memory
 _CORNER = 0.4  # of each side
 
 
-def sampled(data: Data) -> Data:
-    """Return the part of the data that trials use. It has no test split."""
-    splits = {
-        name: data.splits[name].subset(some_of(data.splits[name], most))
-        for name, most in _SAMPLES.items()
-    }
-    return replace(data, splits=splits)
+def sampled(data: Data, task: Task) -> Data:
+    """Return the part of the data that trials use. It has no test split.
+
+    A tiny validation split shows nothing, so a share of the training samples then takes its place.
+    """
+    train, val = data.splits["train"], data.splits["val"]
+    if len(val) < _FEW:
+        rest, held = hold_out(train, _HELD_OUT, 0, task.strata)
+        if len(held) > len(val):
+            train, val = rest, held
+    splits = {"train": train, "val": val}
+    return replace(data, splits={n: s.subset(some_of(s, _SAMPLES[n])) for n, s in splits.items()})
 
 
 def _small(settings: Settings, shape: tuple[int, ...]) -> Settings:

@@ -59,11 +59,13 @@ def test_trimming_never_cuts_the_object(seed):
     sides = rng.integers(3, 30, 2 + seed % 2)
     first = rng.integers(sides)
     x = torch.zeros(2, *sides)
-    x[1, *map(slice, first, first + rng.integers(1, 12, len(sides)))] = -1
+    x[1, *map(slice, first, first + rng.integers(1, 12, len(sides)))] = -6
+    x[0, *rng.integers(sides)] = 1000 * (seed % 3 == 0)  # a star must not outshine it
     most = rng.integers(1, 30, len(sides)).tolist()
     cut = canvas.trimmed(x, most)
     assert cut.sum() == x.sum()
-    assert all(side <= max(limit, 13) for side, limit in zip(cut.shape[1:], most, strict=True))
+    if seed % 3:
+        assert all(side <= max(limit, 13) for side, limit in zip(cut.shape[1:], most, strict=True))
 
 
 def test_a_number_is_not_guessed_for_a_file_of_unknown_scale(tmp_path):
