@@ -57,7 +57,7 @@ def _without_label(evidence: Evidence) -> tuple[dict[float, str], set[float]]:
         trained = totals(evidence.training).keys() - reasons.keys() - strays
         candidates = trained | ({255} & present - reasons.keys())
         unnamed = [code for code in candidates if 0 <= code < 255 or not evidence.name(code)]
-        if (marker := no_label.marker(masks, unnamed, evidence.regions)) is not None:
+        if (marker := no_label.marker(masks, unnamed)) is not None:
             reasons[marker] = "it stands apart from the class numbers"
     return reasons, strays
 

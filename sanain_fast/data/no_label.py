@@ -13,6 +13,7 @@ _MARKERS = (255, 65535, -1, -100, -9999)  # that tools put beside class numbers
 _FAR = 8  # times the widest gap between the class numbers
 _SPECK = 4  # pixels in one mask
 _NEGLIGIBLE = 0.01  # of another value's pixels
+_SLIPS = 0.1  # of a marker's pixels. Classes that are this much rarer may be mistakes.
 _SPARSE = 0.1  # the most of the pixels that scribbles cover
 _DOT = 30  # pixels, of a click with a brush
 _SLENDER = {2: 20, 3: 200}  # a disc has about 10 and a ball 65, as `_drawn_by_hand` measures it
@@ -46,9 +47,7 @@ def _in_doubt(marker: float, others: Collection[float], why: str) -> ValueError:
     )
 
 
-def marker(
-    masks: Sequence[Census], values: Collection[float], regions: Callable[[], Regions]
-) -> float | None:
+def marker(masks: Sequence[Census], values: Collection[float]) -> float | None:
     """Return a value such as 255 if it stands apart from class numbers, as no class would."""
     found = next((code for code in _MARKERS if code in values), None)
     others = sorted(code for code in values if code != found and code < COLOUR)
@@ -71,8 +70,8 @@ def marker(
     pixels = totals(masks)
     share = sum(pixels[code] for code in objects) / pixels[found]
     if found > 0 and pixels[0] > pixels[found]:  # as if it marked objects on a background
-        rare = len(with_objects) <= _few(masks) < len(with_marker) / 2
-        if rare or (share < _NEGLIGIBLE and not regions().of(objects).inner.any()):
+        rare = len(with_objects) < len(with_marker) / 2
+        if rare or share < _SLIPS:
             why = f", with {listed(objects)} a slip, as in {with_objects[0].name}"
             raise _in_doubt(found, others, why)
     return found

@@ -1,7 +1,7 @@
 """Telling values that only number the objects from classes.
 
-A class says something of its region: how bright it is, how large, or where it lies. An object's
-number says nothing, and could be swapped with any other.
+A class says something of its region: how bright it is, how large, its texture, or where it lies. An
+object's number says nothing, and could be swapped with any other.
 """
 
 from collections.abc import Sequence
@@ -108,7 +108,7 @@ def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) 
         return "either" if counted and counts >= 5 else "classes"
     if counted and counts >= 5:  # even if the objects are numbered by their size
         return "objects"
-    if _told_apart(regions, np.log(regions.pixels), regions.inner):
+    if _told_apart(regions, np.log(regions.pixels), regions.inner, regions.grain):
         return "classes"
     if counted:
         return "objects" if counts >= 3 or max(sizes) >= 5 else "either"

@@ -29,6 +29,7 @@ class Regions(NamedTuple):
         brightness, contrast: [rows, bands], the mean and the deviation of the standardised image.
         rise: [rows, bands], the sum of the image's steps from a pixel of 0 to one of this value.
         roughness: the same sum, of those steps' sizes.
+        grain: [rows, axes], the mean size of the image's steps within the value, along each axis.
     """
 
     mask: Column
@@ -44,6 +45,7 @@ class Regions(NamedTuple):
     contrast: Column
     rise: Column
     roughness: Column
+    grain: Column
 
     @classmethod
     def joined(cls, tables: Sequence["Regions"]) -> "Regions":
@@ -100,6 +102,15 @@ def _steps(codes: Codes, rows: Column, bands: list[Column]) -> tuple[Column, Col
     return rise, roughness
 
 
+def _grain(rows: Column, image: Column) -> Column:
+    count, along = int(rows.max()) + 1, []
+    for own, other in neighbours(rows.ndim):
+        inside = rows[own] == rows[other]
+        homes, steps = rows[own][inside], np.abs(image[own] - image[other])[inside]
+        along.append(np.bincount(homes, steps, count) / np.bincount(homes, None, count).clip(1))
+    return np.stack(along, 1)
+
+
 def measured(number: int, codes: Codes, image: Raster) -> Regions:
     """Describe the mask of this number, given its codes and its arranged image."""
     piece_of = pieces(codes)
@@ -132,4 +143,5 @@ def measured(number: int, codes: Codes, image: Raster) -> Regions:
         np.bincount(piece_rows, sizes**2) / pixels,
         np.stack([mean(place) / place.size for place in places], 1),
         *(each[:, np.arange(_BANDS) % len(bands)] for each in by_band),
+        _grain(rows, np.mean(bands, 0)),
     )

@@ -138,7 +138,7 @@ class Chooser:
             return None
         auc, samples = self.standing.trial.corner_auc(), len(self.standing.part.splits["val"])
         margin = min(_margin(math.sqrt(auc * (1 - auc)), samples), 1)
-        found = f"a trial told similar classes apart by a corner with an AUC of {auc:.2f} ± {margin:.2f}"
+        found = f"in a trial, a corner told it with an AUC of {auc:.2f} ± {margin:.2f}"
         if auc - margin >= _CORNER_AUC:
             return Choice("crop", crop, f"a part shows the class; {found}")
         self.standing = self._with(crop=1.0)

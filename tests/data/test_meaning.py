@@ -110,7 +110,15 @@ def test_a_stray_pixel_has_no_label_and_255_stays_the_object(tmp_path):
     assert np.array_equal(classes_of(data), np.where(masks == 1, UNLABELLED, masks // 255))
 
 
-@pytest.mark.parametrize("slips", [np.s_[:, 0, 0], np.s_[3, :4, :4]])
+def test_classes_that_differ_only_in_texture_are_not_numbered_objects(tmp_path):
+    masks = np.array([discs(seed, 5, 7) for seed in SEEDS])
+    images = (masks > 0) * (120 + 60 * np.sin(GRID[1] * (0.6 + 0.35 * masks)))
+    assert read(write(tmp_path, masks, images)).classes == tuple("012345")
+
+
+@pytest.mark.parametrize(
+    "slips", [np.s_[:, 0, 0], np.s_[3, :4, :4], np.s_[:4, :9, :9], np.s_[:, :4, :4]]
+)
 def test_255_beside_a_few_slips_is_refused_with_both_readings(tmp_path, slips):
     masks = np.array([(discs(seed) > 0) * np.uint8(255) for seed in SEEDS])
     masks[slips] = 1
