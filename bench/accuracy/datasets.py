@@ -77,14 +77,17 @@ _MAKERS: dict[str, Callable[[Path], Arrays]] = {
 }
 
 
-def _eurosat_1k(originals: Path, root: Path) -> None:
-    """Unpack the patches, without the training files that are numbered above 100."""
+_ARCHIVES = {"eurosat-1k": "eurosat", "plankton": "plankton", "textures": "textures"}
+
+
+def _unpack(name: str, originals: Path, root: Path) -> None:
+    """EuroSAT-1k leaves out the training files that are numbered above 100."""
 
     def wanted(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-        number = re.search(r"/train/.*_(\d+)\.jpg", member.name)
+        number = re.search(r"eurosat/train/.*_(\d+)\.jpg", member.name)
         return None if number and int(number[1]) > 100 else tarfile.data_filter(member, path)
 
-    with tarfile.open(originals / "eurosat.tar.gz") as archive:
+    with tarfile.open(originals / f"{_ARCHIVES[name]}.tar.gz") as archive:
         archive.extractall(unfinished := root.with_suffix(".part"), filter=wanted)
     unfinished.rename(root)
 
@@ -96,13 +99,14 @@ def source(name: str, originals: Path, folder: Path) -> str:
         "affnist": f"affnist-style:{originals / 'mnist'}",
         "sim2mnist-whole": f"sim2mnist-style:{originals / 'mnist'}",
         "vessels": str(originals / "vesselmnist3d.npz"),
+        "solar": str(originals / "solar.npz"),
     }
     if name in ready:
         return ready[name]
-    if name == "eurosat-1k":
+    if name in _ARCHIVES:
         if not (folder / name).exists():
-            _eurosat_1k(originals, folder / name)
-        return str(folder / name / "eurosat")
+            _unpack(name, originals, folder / name)
+        return str(folder / name / _ARCHIVES[name])
     path = folder / f"{name}.npz"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,8 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
     train = "train", *flags.split(), "--data", data, "--out", folder
     if not study.paper:
         more = _timed(study, *train, "--overwrite")
-        more["width"] = run_folder.read_config(folder).settings.width
+        settings = run_folder.read_config(folder).settings
+        more |= {name: getattr(settings, name) for name in ("width", "pose", "crop", "resize")}
     elif not metrics.exists():
         _command(study, *train, *["--recipe", "paper"] * ("--recipe" not in flags), "--resume")
     if study.probes and not invariance.exists():

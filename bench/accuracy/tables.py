@@ -35,6 +35,7 @@ _PATCHES = {
     "eurosat-frozen": "**our invariant ResNet-18**, {}",
 }
 _VOLUMES = {"vessels": "**our {}**, 5 minutes", "vessels-baselines": "{}, 5 minutes"}
+_OTHERS = {"solar": "solar cells", "plankton": "plankton", "textures": "textures"}
 _DIGITS = {
     name: f"{title}, `{STUDIES[name].flags}`".removesuffix(", ``")
     for name, title in {
@@ -117,6 +118,7 @@ def tables(runs: list[Row]) -> dict[str, str]:
     parts = {
         "patches": _beside(runs, _PATCHES, distorted_error="distorted, %"),
         "volumes": _beside(runs, _VOLUMES, **of_vessels),
+        "others": _beside(runs, _OTHERS, **of_vessels),
         "all-digits": _beside(runs, _DIGITS),
     }
     for name, study in STUDIES.items():

@@ -115,6 +115,8 @@ def class_names(folder: Path) -> dict[str, str]:
     path, names = folder / "dataset.json", {}
     try:
         labels = json.loads(path.read_bytes()).get("labels", {}) if path.is_file() else {}
+        if not isinstance(labels, dict):  # another program's file of that name
+            return {}
         for key, value in labels.items():
             if key.isdecimal():
                 names[key] = str(value)

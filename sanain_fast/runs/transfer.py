@@ -33,7 +33,7 @@ def inherited(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             raise ValueError(f"--init {earlier} has {flag(name)} {value}, not {given[name]}")
     if settings.unstretched and plain_unless_copies(given):
         kept |= UNSTRETCHED
-    return {"size": settings.size, "resize": settings.resize, **given, **kept}
+    return {"size": settings.size, **given, **kept}
 
 
 def architecture(settings: Settings) -> pretrained.Architecture | None:
@@ -53,7 +53,8 @@ def initialize(model: nn.Module, config: Config) -> None:
     if (earlier.classes, earlier.settings.task) != (config.classes, config.settings.task):
         wider = replace(earlier, classes=(*earlier.classes, "")).method().model.state_dict()
         weights = {key: value for key, value in weights.items() if value.shape == wider[key].shape}
-    if earlier.settings.unstretched:  # a range that starts at nothing could never grow
+    # A range that starts at nothing could never grow, and a run without one must not gain it.
+    if earlier.settings.unstretched or config.settings.unstretched:
         del weights["raw_theta"]
     own = model.state_dict()
     keys = {Rescaled.inner_key(key): key for key in own}

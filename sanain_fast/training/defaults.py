@@ -88,6 +88,13 @@ def tuned(given: Mapping[str, Any], data: Data, task: Task) -> dict[str, Any]:
             chosen |= _for_scenes(len(train))
             if "method" not in given and plain_unless_copies(given):
                 chosen |= UNSTRETCHED  # which beats the copies on scenes
+    if (
+        given.get("method") == "sanain"
+        and asked.init
+        and not task.rescales
+        and plain_unless_copies(given)
+    ):
+        chosen |= UNSTRETCHED  # the copies of the earlier run would change a size
     if asked.pretrained:  # its turns already make a prediction four passes
         chosen |= {"method": "backbone", "epochs": chosen["epochs"] // 4}
     if asked.freeze:

@@ -62,7 +62,7 @@ class Fellows:
         batches = (train.batch(part)[0] for part in np.array_split(chosen, len(chosen) // 16 + 1))
         seen = [(_thumbnails(x), _place_and_size(x)) for x in batches]
         self.thumbnails, self.places = (torch.cat(column) for column in zip(*seen, strict=True))
-        groups = chosen if train.groups is None else train.groups[chosen]
+        groups = chosen if (units := train.units()) is None else units[chosen]
         self.apart = torch.from_numpy(groups[:, None] != groups)
         self.strata = torch.as_tensor(strata[chosen])
 

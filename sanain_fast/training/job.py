@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -223,7 +223,6 @@ class _Job:
 
     def run(self, config: Config, data: Data, claim: Claim, resumed: bool) -> Metrics:
         world, settings, folder = self.world, config.settings, claim.folder
-        config = replace(config, identical=data.identical)
         seed_torch(settings.seed)
         method, continues = config.method(), resumed and (folder / run_folder.CHECKPOINT).exists()
         if not continues:

@@ -103,6 +103,7 @@ def new(
         fold,
         task.facts,
         transfer.architecture(settings),
+        identical=data.identical,
     )
     if fold:  # which is given all the settings of the whole
         return config, data

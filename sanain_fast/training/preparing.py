@@ -6,6 +6,7 @@ from typing import Any
 
 from sanain_fast.data import fitting, identical, markers, sources
 from sanain_fast.data.dataset import Data, Hints
+from sanain_fast.data.preprocessing import naming
 from sanain_fast.runs import folds
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.task import task_for, task_named
@@ -20,7 +21,8 @@ def read(given: Mapping[str, Any]) -> tuple[dict[str, Any], Data]:
     hints = Hints.of(asked, targets=targets)
     found = sources.read(asked.data, asked.size, margin=asked.margin, hints=hints)
     if "no_data" not in given and (marker := markers.undeclared(found)) is not None:
-        given, found = read({**given, "no_data": marker})
+        with naming(f"with {marker:.0f} as no data, since it lies far below all other values"):
+            given, found = read({**given, "no_data": marker})
         note = f"--no-data {marker:.0f}: this usual marker lies far below all other values"
         return given, replace(found, notes=(*found.notes, note))
     if found.group_column:

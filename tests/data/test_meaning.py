@@ -110,6 +110,11 @@ def test_a_stray_pixel_has_no_label_and_255_stays_the_object(tmp_path):
     assert np.array_equal(classes_of(data), np.where(masks == 1, UNLABELLED, masks // 255))
 
 
+def test_another_programs_dataset_json_is_left_alone(tmp_path):
+    masks = np.array([(discs(seed) > 0) * np.uint8(1) for seed in SEEDS])
+    assert read(write(tmp_path, masks, labels=[["00.png", 0]])).classes == ("0", "1")
+
+
 def test_classes_that_differ_only_in_texture_are_not_numbered_objects(tmp_path):
     masks = np.array([discs(seed, 5, 7) for seed in SEEDS])
     images = (masks > 0) * (120 + 60 * np.sin(GRID[1] * (0.6 + 0.35 * masks)))

@@ -129,3 +129,11 @@ def test_a_usual_marker_far_below_the_values_is_no_data(tmp_path, least, found):
     read = prepared(f"npz:{tmp_path / 'd.npz'}").preprocessing
     assert read.statistics.units.no_data == found
     assert bool((read(x[0])[0, :3] == 0).all()) == bool(found)
+
+
+def test_a_tile_that_holds_only_the_marker_is_named_with_the_cause(tmp_path):
+    x = np.random.default_rng(0).integers(0, 3000, (20, 8, 8))
+    x[::2, :3] = x[5] = -9999
+    np.savez(tmp_path / "d.npz", x=x, y=np.arange(20) % 2)
+    with pytest.raises(ValueError, match=r"with -9999 as no data.*x\[5\]: all its values"):
+        prepared(f"npz:{tmp_path / 'd.npz'}")

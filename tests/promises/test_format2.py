@@ -48,6 +48,7 @@ def test_it_scores_the_same_test_split(tmp_path):
 
 def test_it_resumes_with_its_statistics(tmp_path):
     before, after = resumed("format2", tmp_path, SPOTS)
+    assert after["preprocessing"]["statistics"].pop("clarity") == []  # format 3's, and no floor
     assert after["preprocessing"].items() >= before["preprocessing"].items()
 
 

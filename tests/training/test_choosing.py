@@ -159,3 +159,18 @@ def test_files_keep_their_relative_scale_unless_it_is_in_the_way(tmp_path, matte
     assert config.settings.resize == ("alike" if matters else "each")
     assert bool(config.preprocessing.scale) == matters
     assert data.splits["test"].batch(np.arange(2))[0].shape[1:] == config.preprocessing.shape
+
+
+def test_a_regression_keeps_its_scale_though_it_starts_from_a_run_that_did_not(tmp_path):
+    rng, rows = np.random.default_rng(0), ["path,label,area"]
+    for index, radius in enumerate(rng.uniform(2.5, 7, 24)):
+        image, area = disc(rng, radius, 2 * int(radius) + 6)
+        rows.append(f"{save(tmp_path / f'{index}.png', image).name},{'ab'[index % 2]},{area}")
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    train = "train", "--data", tmp_path / "t.csv", "--epochs", 1
+    succeeds(*train, "--out", tmp_path / "first", "--resize", "each", *SMALL)
+    numbers = "--task", "regress", "--label-column", "area", "--init", tmp_path / "first"
+    assert "--resize alike: " in succeeds(*train, "--out", tmp_path / "next", *numbers, *SMALL)
+    first, model = sf.load(tmp_path / "first"), sf.load(tmp_path / "next")
+    assert first.scale_range[1] > 1.2 and model.scale_range == (1, 1)
+    assert model.preprocess.scale and model.preprocess.keeps_scale
