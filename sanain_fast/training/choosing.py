@@ -94,9 +94,12 @@ class Chooser:
         part = self.standing.part
         return Fellows(part, self.task.strata(part.splits["train"].labels))
 
-    def _compare(self, name: str, other: Any, doubt: str) -> Choice:
-        """Change a setting if that lowers the loss clearly, and beyond chance."""
-        rival, usual = self._with(**{name: other}), getattr(self.standing.settings, name)
+    def _compare(self, name: str, other: Any, doubt: str, **more: Any) -> Choice:
+        """Change a setting if that lowers the loss clearly, and beyond chance.
+
+        `more` settings change along with it.
+        """
+        rival, usual = self._with(**{name: other}, **more), getattr(self.standing.settings, name)
         before, after = self.standing.trial.losses(), rival.trial.losses()
         gains = before - after
         chance = _margin(float(gains.std(correction=min(len(gains) - 1, 1))), len(gains))
@@ -130,8 +133,8 @@ class Chooser:
         if not self._fellows.told_by_place_or_size():
             return None
         stretches = settings.method == "sanain" and plain_unless_copies(self.given)
-        self.standing = self._with(augment=0.0, **(UNSTRETCHED if stretches else {}))
-        return Choice("augment", 0.0, "an object's size or place tells its class, and must stay")
+        doubt = "an object's size or place tells its class"
+        return self._compare("augment", 0.0, doubt, **(UNSTRETCHED if stretches else {}))
 
     def _crop(self) -> Choice | None:
         if (crop := self.standing.settings.crop) == 1:

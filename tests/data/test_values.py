@@ -95,7 +95,10 @@ def test_arbitrary_scales_are_noticed_and_can_be_removed(load):
     each = load(x + np.arange(40)[:, None, None], each=True)
     assert each.warnings == ()
     assert_same(each, load(each=True))
-    assert everything(each)[0].square().mean((1, 2, 3)).sub(1).abs().max() < 0.1
+    inputs, labels = everything(each)
+    power = inputs.square().mean((1, 2, 3))
+    assert power[labels == 0].sub(1).abs().max() < 0.1
+    assert power[labels == 1].max() < 0.8  # these hold nothing but noise
 
 
 def test_a_picture_of_another_depth_is_converted_and_said_to_be(load):

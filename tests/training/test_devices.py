@@ -99,6 +99,7 @@ def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
         return seen[-1][1]
 
     monkeypatch.setattr(SANAIN, "_draw", spy)
+    monkeypatch.setattr(Trainer, "_measure_norms", lambda *_: None)  # it has batches of its own
     for name in ("wrap", "sum", "agree"):
         monkeypatch.setattr(World, name, lambda world, value: value)
     for rank in (0, 1):
