@@ -122,6 +122,10 @@ class Chooser:
         surveys, statistics = self.data.splits["train"].surveys, self.data.preprocessing.statistics
         if self.standing.settings.pretrained or not (surveys and statistics):
             return None
+        # In a picture of 8 bits, little contrast is what calm water or a clear sky looks like. A
+        # short trial would still favour evening it out, and lose the brightness for good.
+        if statistics.units.full_scale == 255:
+            return None
         if not (uneven_contrast(surveys) or any(map(statistics.wild, surveys))):
             return None
         return self._compare("standardise_each", True, "the files differ much in contrast")

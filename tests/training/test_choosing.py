@@ -121,6 +121,16 @@ def test_each_sample_is_standardised_only_if_its_scale_says_nothing(tmp_path, ar
     assert settings.standardise_each == arbitrary and "differ much in contrast" in said
 
 
+def test_pictures_of_8_bits_keep_their_brightness(tmp_path, monkeypatch):
+    monkeypatch.delattr(trials.Trial, "trainer")
+    contrasts = np.geomspace(3, 250, 40)[:, None, None]
+    x = np.uint8(contrasts * np.random.default_rng(0).random((40, 8, 8)))
+    np.savez(tmp_path / "d.npz", x=x, y=np.arange(40) % 2)
+    given = {"data": f"npz:{tmp_path / 'd.npz'}", "pose": "any"}
+    config, _ = plan.new(given, tmp_path / "run", World(torch.device("cpu")), 0.0)
+    assert not config.settings.standardise_each
+
+
 def disc(rng, radius, side):
     inside = np.hypot(*(np.indices((side, side)) - (side - 1) / 2)) < radius
     return np.uint8(30 + 150 * inside + rng.normal(0, 4, inside.shape)), inside.sum()
