@@ -26,10 +26,10 @@ class Regions(NamedTuple):
         touching: the share in pieces that touch another value, which is not 0.
         piece: the size of the piece that a pixel lies in, on average.
         centre: [rows, axes], as a share of the mask's sides.
+        grain: [rows, axes], the mean size of the image's steps within the value, along each axis.
         brightness, contrast: [rows, bands], the mean and the deviation of the standardised image.
         rise: [rows, bands], the sum of the image's steps from a pixel of 0 to one of this value.
         roughness: the same sum, of those steps' sizes.
-        grain: [rows, axes], the mean size of the image's steps within the value, along each axis.
     """
 
     mask: Column
@@ -41,11 +41,11 @@ class Regions(NamedTuple):
     touching: Column
     piece: Column
     centre: Column
+    grain: Column
     brightness: Column
     contrast: Column
     rise: Column
     roughness: Column
-    grain: Column
 
     @classmethod
     def joined(cls, tables: Sequence["Regions"]) -> "Regions":
@@ -142,6 +142,6 @@ def measured(number: int, codes: Codes, image: Raster) -> Regions:
         np.bincount(piece_rows, sizes * touches) / pixels,
         np.bincount(piece_rows, sizes**2) / pixels,
         np.stack([mean(place) / place.size for place in places], 1),
-        *(each[:, np.arange(_BANDS) % len(bands)] for each in by_band),
         _grain(rows, np.mean(bands, 0)),
+        *(each[:, np.arange(_BANDS) % len(bands)] for each in by_band),
     )

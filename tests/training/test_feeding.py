@@ -60,6 +60,7 @@ def test_validation_has_the_steps_precision_and_the_backends_are_the_steps(
     monkeypatch.setattr(task, "outputs_of", spy)
     monkeypatch.setattr(Step, "precision", lambda _: torch.autocast("cpu", torch.bfloat16))
     data, run = write_npz(tmp_path / "data.npz"), tmp_path / "run"
-    succeeds("train", "--data", data, "--out", run, "--epochs", 1, "--width", 0.2, *QUICK)
+    flags = "--epochs", 1, "--width", 0.2, "--augment", 1, *QUICK  # which leaves nothing to a trial
+    succeeds("train", "--data", data, "--out", run, *flags)
     assert lowered == [True, False, False]  # the test split is scored as `eval` scores it
     assert json.loads((run / "metrics.json").read_text())["backends"]["warp_conv"] == "native"
