@@ -42,8 +42,11 @@ class StageLayout {
     for (int a = 1; a < 3; ++a) grain_[a] = pass.pool != Pool::none && whole()[a] > 1 ? 2 : 1;
     lay_out_rows();
     cut_into_pieces(threads);
-    const Index last = (piece_[2] - 1 + axes_[1].halo) * pitch_ + pass.size_out[2] - 1;
-    plane_ = round_up(last + axes_[2].halo + (pitch_ > pass.size_out[2] ? kLanes : 1), kLanes);
+    // A plane holds all that the last vector reads. Its dropped lanes are multiplied by zero in the
+    // weights' gradient, so a NaN that an earlier pass left behind the plane would spoil that.
+    const Index last = (piece_[2] - 1) * pitch_ + pass.size_out[2] - 1;
+    const Index end = pitch_ > pass.size_out[2] ? last + kLanes : round_up(last + 1, kLanes);
+    plane_ = round_up(end + axes_[1].halo * pitch_ + axes_[2].halo, kLanes);
     slice_ = phases(1) * phases(2) * plane_;
     image_ = phases(0) * (piece_[1] + axes_[0].halo) * slice_;
     channel_ = (piece_[0] * image_ / kLanes | 1) * kLanes;  // odd, to spread over the cache's sets

@@ -1,5 +1,6 @@
 """A value that is not finite shows in every result that depends on it."""
 
+import random
 from functools import partial
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast import ops
-from tests.harness import device_for, running_on
+from tests.harness import device_for, relative_error, running_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # from Triton's interpreter
 
@@ -52,3 +53,24 @@ def test_sanain_shows_a_bad_pixel_that_every_copy_crops(each_backend, value):
     with running_on(each_backend):
         spoilt, sound = model(x, eps=torch.ones(2, 2))
     assert spoilt.isnan().all() and sound.isfinite().all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_nans_of_one_convolution_do_not_reach_the_next(seed, request):
+    """A thread keeps its scratch memory, so the second one works where the first did."""
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    rng, wide, narrow = random.Random(seed), sf.nn.FieldType("C4", 16), sf.nn.FieldType("C4", 2)
+    spoiler, nans = sf.nn.SteerableConv(wide, wide, 1), torch.full((2, 64, 32, 32), torch.nan)
+    for _ in range(25):
+        size = rng.choice([3, 5, 7])
+        conv = sf.nn.SteerableConv(narrow, narrow, size, padding=rng.choice([0, size // 2]))
+        sides = (size + rng.randrange(8) for _ in range(2))
+        x = torch.randn(rng.randint(1, 3), 8, *sides, requires_grad=True)
+        with running_on("native"):
+            y = conv(x)
+            spoiler(nans)
+            (found,) = torch.autograd.grad(y.square().sum(), (x, conv.weight))[1:]
+        with sf.use_backend("reference"):
+            (expected,) = torch.autograd.grad(conv.double()(x.double()).square().sum(), conv.weight)
+        assert relative_error(found, expected) < 1e-4
