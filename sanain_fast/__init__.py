@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sanain_fast.interop.convert import accelerate
     from sanain_fast.nn import SANAIN
     from sanain_fast.nn.equivariance import check_equivariance
-    from sanain_fast.ops.backends import use_backend
+    from sanain_fast.ops.core.backends import use_backend
     from sanain_fast.runs.saving import load, save
 
 __version__ = "0.1.0"

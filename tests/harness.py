@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import torch
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 
 # Relative RMS error, as (results, gradients).
 TOLERANCE = {

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import triton
 
-from sanain_fast.ops.extension import native
+from sanain_fast.ops.core.extension import native
 
 KERNELS = ("forward", "input_grad", "scale_grad")  # in csrc/cuda/warp_copies.cu
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPTS = sorted({path.name for path in EXAMPLES.glob("*.py")} - {"rings.py"})

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from sanain_fast import cli
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests import manual
 from tests.manual import follow
 

@@ -15,7 +15,7 @@ from cpuinfo import get_cpu_info
 from bench.accuracy import baselines, datasets, record
 from bench.accuracy.distortion import distorted_error
 from bench.accuracy.studies import STUDIES, Study
-from sanain_fast.ops import extension
+from sanain_fast.ops.core import extension
 from sanain_fast.runs import run_folder
 
 _CORES = 2

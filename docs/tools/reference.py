@@ -13,7 +13,7 @@ from mkdocs.structure.files import File, Files
 
 import sanain_fast
 from sanain_fast import cli, ops
-from sanain_fast.ops.registry import OPS
+from sanain_fast.ops.core.registry import OPS
 
 _FLAGS = """\
 # Commands and flags

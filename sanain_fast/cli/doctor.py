@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sanain_fast.ops import diagnosis
+    from sanain_fast.cli import _diagnosis as diagnosis
 
     for name, value in diagnosis.environment().items():
         print(f"{name:16}{value}")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sanain_fast._checks import whole_number
 from sanain_fast.models.affine import generators, warp
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 
 _LOG_SCALE = math.log(1.25)
 _SHEAR = 0.2

@@ -1,7 +1,15 @@
 """What becomes of each public class of the peers. Both use the same names."""
 
-from sanain_fast.interop import activations, blockwise, branches, conv, dropout, norms, pooling
 from sanain_fast.interop.containers import InTurn
+from sanain_fast.interop.layers import (
+    activations,
+    blockwise,
+    branches,
+    conv,
+    dropout,
+    norms,
+    pooling,
+)
 
 _POOLS = [f"Pointwise{kind}Pool{{}}{axes}" for kind in ("Avg", "Max") for axes in ("", "3D")]
 

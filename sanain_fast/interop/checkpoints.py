@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from sanain_fast.interop.layer import Layer
+from sanain_fast.interop.layers.layer import Layer
 
 _EXPANDED = ("filter", "matrix", "expanded_bias")
 

@@ -10,9 +10,10 @@ from sanain_fast.interop import checkpoints, peers
 from sanain_fast.interop.catalogue import COVERED, LEFT
 from sanain_fast.interop.containers import InTurn, Scoped, scoped
 from sanain_fast.interop.copying import Model, copied, modules
-from sanain_fast.interop.expanding import Expanding, stores_expansion
-from sanain_fast.interop.layer import Layer, Unsupported
+from sanain_fast.interop.layers.expanding import Expanding, stores_expansion
+from sanain_fast.interop.layers.layer import Layer
 from sanain_fast.interop.report import report
+from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.nn.planner import Container
 
 _HARMLESS = {"__init__", "__repr__", "extra_repr", "export", "check_equivariance"}

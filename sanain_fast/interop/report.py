@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from sanain_fast.interop import peers
-from sanain_fast.interop.branches import Branches
-from sanain_fast.interop.conv import Conv
 from sanain_fast.interop.copying import modules
-from sanain_fast.interop.layer import Layer
-from sanain_fast.interop.stage import Stage
+from sanain_fast.interop.layers.branches import Branches
+from sanain_fast.interop.layers.conv import Conv
+from sanain_fast.interop.layers.layer import Layer
+from sanain_fast.interop.layers.stage import Stage
 from sanain_fast.nn import planner
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.typed_tensors import call_on_tensor
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array, in_array_axes, motion_label

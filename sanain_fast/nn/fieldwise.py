@@ -13,7 +13,7 @@ from sanain_fast.nn.layer import SteerableLayer, default_samples
 from sanain_fast.nn.mixed import BlockLayer, MixedActivation, MixedNorm
 from sanain_fast.nn.planner import ACTIVATION, NORM, POOL
 from sanain_fast.nn.synchronized import moments_across, normalize_across
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.ops.field_norm_act import check_options
 from sanain_fast.ops.native.chain import Chain, Map, Unfit
 from sanain_fast.reference.field_norm_act import ACTIVATIONS

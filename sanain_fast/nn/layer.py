@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from sanain_fast.nn.planner import Fusable
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.ops.native.chain import Map, Unfit
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.groups import group_named

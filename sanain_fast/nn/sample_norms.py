@@ -8,7 +8,7 @@ from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast.nn.fieldwise import Downsample, FieldActivation
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.summands import directions, owners
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.reference._tensors import wide
 from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS
 from sanain_fast.steerable.fields import FieldType

@@ -13,7 +13,7 @@ from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast.nn.backbone import Backbone
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
 from sanain_fast.nn.typed_tensors import call_on_tensor
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.reference._tensors import split_axis
 from sanain_fast.reference.warp_copies import FILLS
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.reference._tracing import is_exporting_onnx
 
 _TINY = 1e-20  # under a square root, it keeps the gradient finite at 0

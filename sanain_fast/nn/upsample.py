@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 from sanain_fast.ops.native.chain import Chain, Map, Unfit
 from sanain_fast.ops.upsample import upsample
 from sanain_fast.steerable.fields import FieldType

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from sanain_fast._cache import cached
 from sanain_fast._checks import one_of, whole_number
-from sanain_fast.ops import checks
-from sanain_fast.ops.affine import PARAMETERS, Affine
-from sanain_fast.ops.registry import Op
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.scale_shift import PARAMETERS, Affine
 from sanain_fast.reference import block_act as reference
 from sanain_fast.reference._affine import FUNCTIONS
 from sanain_fast.reference.block_act import Block as Block

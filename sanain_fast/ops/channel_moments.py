@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sanain_fast.ops import checks
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import channel_moments as reference
 
 

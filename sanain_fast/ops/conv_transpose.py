@@ -7,8 +7,8 @@ from typing import Any, Self
 from torch import Tensor
 
 from sanain_fast._checks import per_axis
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.ops.steerable_conv import (
     OPTIONS,
     SteerableConv,

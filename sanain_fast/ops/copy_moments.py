@@ -7,9 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import checks
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import copy_moments as reference
 from sanain_fast.reference._tensors import is_plain
 

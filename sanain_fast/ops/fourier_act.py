@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sanain_fast._checks import one_of
-from sanain_fast.ops import checks
-from sanain_fast.ops.affine import PARAMETERS, Affine
-from sanain_fast.ops.registry import Op
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.scale_shift import PARAMETERS, Affine
 from sanain_fast.reference import fourier_act as reference
 from sanain_fast.reference._affine import FUNCTIONS
 

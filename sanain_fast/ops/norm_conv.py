@@ -12,10 +12,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.ops.field_norm_act import OP as NORM
 from sanain_fast.ops.field_norm_act import FieldNormAct
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
 from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import OPTIONS, SteerableConv, flat_options, parse_options
 from sanain_fast.steerable.basis import Basis

@@ -8,9 +8,9 @@ from typing import Any, Self
 from torch import Tensor
 
 from sanain_fast._checks import per_axis, whole_number
-from sanain_fast.ops import checks
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import steerable_conv as reference
 from sanain_fast.steerable.basis import Basis, Ring, filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form

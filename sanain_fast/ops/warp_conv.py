@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.ops.steerable_conv import OPTIONS, SteerableConv, flat_options, parse_options
 from sanain_fast.ops.warp_copies import WarpCopies
 from sanain_fast.reference import warp_conv as reference

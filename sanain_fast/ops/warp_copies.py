@@ -7,9 +7,9 @@ from typing import ClassVar
 from torch import Tensor
 
 from sanain_fast._checks import one_of
-from sanain_fast.ops import checks
-from sanain_fast.ops.registry import Op
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core import checks
+from sanain_fast.ops.core.registry import Op
+from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import warp_copies as reference
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sanain_fast._checks import one_of, whole_number
 from sanain_fast.models.affine import warped_copies
-from sanain_fast.ops import checks
+from sanain_fast.ops.core import checks
 
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.overrides import TorchFunctionMode
 
-from sanain_fast.ops.registry import OPS
+from sanain_fast.ops.core.registry import OPS
 
 
 class _Inline(TorchFunctionMode):

@@ -16,7 +16,7 @@ from sanain_fast.evaluation import robustness
 from sanain_fast.evaluation.report import Report
 from sanain_fast.evaluation.scores import contests, details, scores
 from sanain_fast.models import pretrained
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.runs import calibration, folds, run_folder, storage, transfer
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.methods import Method

@@ -16,7 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Indices, Split
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
 from sanain_fast.training import norms, optimizers, pace

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from sanain_fast.ops.backends import use_backend
+from sanain_fast.ops.core.backends import use_backend
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training.world import World
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import accelerated, assert_same, call, routes, shaken
 from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error, running_on

@@ -8,10 +8,10 @@ from escnn import gspaces
 from escnn import nn as enn
 
 import sanain_fast as sf
-from sanain_fast.interop.factoring import Filters, Side, factored
-from sanain_fast.interop.fields import translated
-from sanain_fast.interop.fitted import Fit
-from sanain_fast.ops import backends
+from sanain_fast.interop.basis.factoring import Filters, Side, factored
+from sanain_fast.interop.basis.fields import translated
+from sanain_fast.interop.basis.fitted import Fit
+from sanain_fast.ops.core import backends
 from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 from tests.accelerate.pairs import accelerated, assert_same, conv, field, fields, space

@@ -5,7 +5,7 @@ from escnn.group import directsum
 from torch import nn
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import (
     accelerated,
     assert_same,

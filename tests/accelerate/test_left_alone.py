@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import assert_same, call, conv, fields, shaken
 from tests.accelerate.peers import ESCNN
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import sanain_fast as sf
 from sanain_fast.nn.typed_tensors import call_on_tensor
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import (
     accelerated,
     assert_same,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import TOLERANCE, assert_same_state, call, same_masks, shaken, trained
 from tests.accelerate.published import MODELS
 from tests.harness import relative_error

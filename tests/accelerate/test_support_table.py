@@ -9,10 +9,10 @@ from torch import nn
 
 from sanain_fast.interop import convert
 from sanain_fast.interop.containers import InTurn
-from sanain_fast.interop.conv import Conv
-from sanain_fast.interop.dropout import Restriction
-from sanain_fast.interop.layer import Unsupported
-from sanain_fast.interop.stage import Stage
+from sanain_fast.interop.layers.conv import Conv
+from sanain_fast.interop.layers.dropout import Restriction
+from sanain_fast.interop.layers.stage import Stage
+from sanain_fast.interop.unsupported import Unsupported
 
 PAGE = (Path(__file__).parents[2] / "docs/escnn.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (.*) \| (fused|translated|left) \|", PAGE, re.M)

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.autograd.functional import jacobian
 
 import sanain_fast as sf
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.accelerate.pairs import assert_same_state, conv, shaken
 from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error

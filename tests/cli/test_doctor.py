@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from sanain_fast.cli import main
-from sanain_fast.ops import extension, trial
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.route import Route
+from sanain_fast.ops.core.tuning import trial
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.route import Route
 from sanain_fast.ops.warp_copies import OP
 
 OPS = (

@@ -27,9 +27,9 @@ from triton.backends.compiler import GPUTarget
 with mock.patch("torch.library.register_fake"):
     import sanain_fast as sf
     from sanain_fast import ops
-    from sanain_fast.ops import registry
+    from sanain_fast.ops.core import registry
     from sanain_fast.ops.gpu import support
-    from sanain_fast.ops.rows import passes
+    from sanain_fast.ops.gpu.rows import passes
     from sanain_fast.ops.unwarp_moments import unwarp_moments
     from sanain_fast.ops.upsample import upsample
 

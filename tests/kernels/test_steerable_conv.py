@@ -12,8 +12,8 @@ from sanain_fast.ops.gpu import steerable_conv_dense as dense
 from sanain_fast.ops.gpu import steerable_conv_harmonic as harmonic
 from sanain_fast.ops.gpu import steerable_conv_rows as rows
 from sanain_fast.ops.gpu import support
+from sanain_fast.ops.gpu.rows import passes
 from sanain_fast.ops.plain import steerable_conv as plain
-from sanain_fast.ops.rows import passes
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
 from sanain_fast.steerable.basis import filter_basis
 from tests import harness

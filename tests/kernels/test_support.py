@@ -10,9 +10,10 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast import ops
-from sanain_fast.ops import backends, diagnosis, extension
+from sanain_fast.cli import _diagnosis as diagnosis
+from sanain_fast.ops.core import backends, extension
+from sanain_fast.ops.core.registry import OPS
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.registry import OPS
 from tests.harness import device_for, running_on
 
 

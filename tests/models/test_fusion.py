@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import sanain_fast as sf
 from sanain_fast.models import EarlyFusion, LateFusion, net_k
 from sanain_fast.nn import FourierMellin, LogSpectrum
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.runs import backbones
 from sanain_fast.runs.settings import Settings
 

@@ -5,7 +5,7 @@ from torch import nn
 import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.nn.backbone import Backbone
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from tests.harness import relative_error
 
 

@@ -16,7 +16,7 @@ from sanain_fast.nn import (
     SteerableConv,
     sequential,
 )
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.ops.norm_conv import OP as NORM_CONV
 from tests.harness import relative_error
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sanain_fast.ops.extension import native
+from sanain_fast.ops.core.extension import native
 
 
 @pytest.fixture(params=["reference", *native.instruction_sets()])

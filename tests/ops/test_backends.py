@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import sanain_fast as sf
 from sanain_fast import ops
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 
 
 def backend_of_a_call(device="cpu"):

@@ -21,7 +21,7 @@ from sanain_fast.nn import (
     Sequential,
     SteerableConv,
 )
-from sanain_fast.ops.extension import native
+from sanain_fast.ops.core.extension import native
 from sanain_fast.ops.native.chain import Chain
 from tests.harness import TOLERANCE, poisoned, relative_error
 

@@ -4,7 +4,7 @@ from torch._inductor.utils import fresh_inductor_cache
 
 import sanain_fast as sf
 from sanain_fast import ops
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 
 
 def test_a_forced_backend_wins_over_a_warm_disk_cache():

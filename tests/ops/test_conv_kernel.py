@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sanain_fast as sf
-from sanain_fast.ops.extension import native
+from sanain_fast.ops.core.extension import native
 from sanain_fast.ops.native import conv_passes, forms
 from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form

@@ -14,8 +14,8 @@ import torch
 import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.nn import FieldType, SteerableConv
-from sanain_fast.ops import extension
-from sanain_fast.ops.kernel import Backward
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward
 from sanain_fast.ops.native import warp_copies
 from sanain_fast.ops.warp_copies import WarpCopies
 from tests.harness import assert_matches_reference, leaf, relative_error, running_on

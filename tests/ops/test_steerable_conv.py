@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.steerable.basis import filter_basis
 from tests.harness import (
     assert_gradcheck,

@@ -8,8 +8,8 @@ from torch.autograd.functional import jacobian
 import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.nn import FieldBatchNorm, FieldType, SteerableConv
-from sanain_fast.ops import backends
-from sanain_fast.ops.registry import OPS
+from sanain_fast.ops.core import backends
+from sanain_fast.ops.core.registry import OPS
 from tests.harness import relative_error
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -14,12 +14,14 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import sanain_fast as sf
 from sanain_fast import ops
-from sanain_fast.ops import backends, saved_choices, tuning
+from sanain_fast.ops.core import backends
+from sanain_fast.ops.core.route import Route
+from sanain_fast.ops.core.tuning import saved_choices
+from sanain_fast.ops.core.tuning import tuner as tuning
+from sanain_fast.ops.core.tuning.stopwatch import device_seconds
+from sanain_fast.ops.core.tuning.trial import Trial
 from sanain_fast.ops.field_norm_act import FieldNormAct
-from sanain_fast.ops.route import Route
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
-from sanain_fast.ops.stopwatch import device_seconds
-from sanain_fast.ops.trial import Trial
 from tests import harness
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

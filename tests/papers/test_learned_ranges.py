@@ -1,4 +1,4 @@
-"""Short versions of the runs in bench/learned_ranges.py."""
+"""Short versions of the runs in bench/accuracy/learned_ranges.py."""
 
 import math
 

@@ -8,7 +8,7 @@ import torch
 import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.nn import FieldType, SteerableConv
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.groups import group_named
 from tests.harness import assert_matches_reference, leaf

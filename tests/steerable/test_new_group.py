@@ -7,7 +7,7 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.nn import FieldBatchNorm, FieldType, Sequential, SteerableConv
-from sanain_fast.ops import backends
+from sanain_fast.ops.core import backends
 from sanain_fast.ops.native import steerable_conv as native
 from sanain_fast.ops.steerable_conv import SteerableConv as Call
 from sanain_fast.steerable import groups

@@ -5,9 +5,9 @@ import math
 from torch import Tensor
 
 from sanain_fast.ops.copy_moments import OP, CopyMoments
+from sanain_fast.ops.core.autograd import Backward, Gradients, contiguous_like
+from sanain_fast.ops.core.spec import Outputs
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients, contiguous_like
-from sanain_fast.ops.spec import Outputs
 
 
 def _layout(tensor: Tensor) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients
+from sanain_fast.ops.core.spec import Outputs
 from sanain_fast.ops.field_norm_act import OP, FieldNormAct
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients
-from sanain_fast.ops.spec import Outputs
 from sanain_fast.reference._tensors import constant, wide
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Pointwise, Representation

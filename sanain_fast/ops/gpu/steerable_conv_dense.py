@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
 from sanain_fast.ops.gpu.steerable_conv_filter import contract, expand
-from sanain_fast.ops.kernel import Backward, Gradients
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
 from sanain_fast.reference._tensors import constant, wide
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias

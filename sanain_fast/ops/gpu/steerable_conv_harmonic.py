@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from sanain_fast._cache import cached
+from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
 from sanain_fast.ops.gpu.steerable_conv_filter import contract, expand
 from sanain_fast.ops.gpu.steerable_conv_plan import DEPTH, Plan, plan_for, power_of_two
-from sanain_fast.ops.kernel import Backward, Gradients
+from sanain_fast.ops.gpu.window import Window, windows
 from sanain_fast.ops.steerable_conv import OP, SteerableConv, irregular
-from sanain_fast.ops.window import Window, windows
 from sanain_fast.reference._tensors import outlasting_graphs, wide
 from sanain_fast.reference.steerable_conv import bias_gradient
 from sanain_fast.steerable.basis import Basis

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from sanain_fast._cache import cached
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.rows import passes
-from sanain_fast.ops.rows.tables import Filter, Indices, tables
+from sanain_fast.ops.gpu.rows import passes
+from sanain_fast.ops.gpu.rows.tables import Filter, Indices, tables
 from sanain_fast.ops.steerable_conv import OP, SteerableConv, irregular
 from sanain_fast.reference._tensors import constant
 from sanain_fast.steerable.basis import Basis

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sanain_fast.ops.kernel import Backward, Gradients, contiguous_like, kernel
-from sanain_fast.ops.route import AnySpec, Route, no_reason
-from sanain_fast.ops.spec import Outputs
+from sanain_fast.ops.core.autograd import Backward, Gradients, contiguous_like, kernel
+from sanain_fast.ops.core.route import AnySpec, Route, no_reason
+from sanain_fast.ops.core.spec import Outputs
 from sanain_fast.reference.steerable_conv import MAX_DENSE_SIZE
 from sanain_fast.steerable.basis import Basis
 

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients
 from sanain_fast.ops.upsample import OP, Upsample
 
 _MAX_SIDE = 2**14  # positions are 32-bit multiples of the two sizes

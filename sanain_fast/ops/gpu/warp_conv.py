@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients, contiguous_like
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients, contiguous_like
 from sanain_fast.ops.warp_conv import OP, WarpConv
 from sanain_fast.reference._tensors import constant, wide
 from sanain_fast.reference.steerable_conv import expand_bias, expand_filter, invariant_direction

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients
 from sanain_fast.ops.warp_copies import OP, WarpCopies
 
 

@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor
 
-from sanain_fast.ops.affine import Affine
-from sanain_fast.ops.extension import empty
-from sanain_fast.ops.kernel import Backward
-from sanain_fast.ops.spec import Spec
+from sanain_fast.ops.core.autograd import Backward
+from sanain_fast.ops.core.extension import empty
+from sanain_fast.ops.core.scale_shift import Affine
+from sanain_fast.ops.core.spec import Spec
 
 
 def by_pixel(x: Tensor) -> Tensor:

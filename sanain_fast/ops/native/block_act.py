@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.ops import extension
 from sanain_fast.ops.block_act import OP, BlockAct
-from sanain_fast.ops.extension import empty
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.native import affine
 from sanain_fast.reference._affine import FUNCTIONS
 from sanain_fast.reference._tensors import constant

@@ -14,8 +14,8 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from sanain_fast._cache import cached
-from sanain_fast.ops import backends, extension
-from sanain_fast.ops.dispatch import first_fit
+from sanain_fast.ops.core import backends, extension
+from sanain_fast.ops.core.dispatch import first_fit
 from sanain_fast.ops.field_norm_act import pooled_size
 from sanain_fast.ops.native import conv_passes
 from sanain_fast.ops.native.conv_passes import in_3d

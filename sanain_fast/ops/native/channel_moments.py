@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
 from sanain_fast.ops.block_act import Block, BlockAct, plan
 from sanain_fast.ops.channel_moments import OP, ChannelMoments
-from sanain_fast.ops.extension import empty
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.native import block_act
 from sanain_fast.ops.native.affine import by_pixel, few_pixels
 

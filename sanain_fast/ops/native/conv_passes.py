@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sanain_fast._cache import cached
-from sanain_fast.ops import extension
+from sanain_fast.ops.core import extension
 from sanain_fast.ops.native import forms
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.reference._tensors import wide

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from sanain_fast.ops import extension
 from sanain_fast.ops.conv_transpose import OP, ConvTranspose
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.native import steerable_conv
 from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import SteerableConv

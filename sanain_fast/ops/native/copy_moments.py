@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
 from sanain_fast.ops.copy_moments import OP, CopyMoments
-from sanain_fast.ops.extension import empty
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty
 
 
 def _call(function: Any, spec: CopyMoments, *rest: Tensor) -> None:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
-from sanain_fast.ops.extension import empty, empty_map
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty, empty_map
 from sanain_fast.ops.field_norm_act import OP, FieldNormAct
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
 from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS, fourier_matrices
 from sanain_fast.steerable.representation import Pointwise
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
-from sanain_fast.ops.extension import empty
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.fourier_act import OP, FourierAct
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
 from sanain_fast.ops.native import affine
 from sanain_fast.reference._affine import FUNCTIONS
 

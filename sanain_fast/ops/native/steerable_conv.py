@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
-from sanain_fast.ops.extension import empty, empty_map
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty, empty_map
 from sanain_fast.ops.native import conv_passes, forms
 from sanain_fast.ops.native.conv_passes import AS_IT_IS, Geometry, Prologue
 from sanain_fast.ops.steerable_conv import OP, SteerableConv

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.upsample import OP, Upsample
 
 

@@ -6,7 +6,7 @@ The copies are stored, since a first layer's input is a small fraction of its ou
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
+from sanain_fast.ops.core import extension
 from sanain_fast.ops.native import steerable_conv, warp_copies
 from sanain_fast.ops.warp_conv import OP, WarpConv
 from sanain_fast.ops.warp_copies import WarpCopies

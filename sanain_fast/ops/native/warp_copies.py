@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sanain_fast.ops import extension
-from sanain_fast.ops.extension import empty
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
+from sanain_fast.ops.core import extension
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.warp_copies import OP, WarpCopies
 
 _ELEMENTS_A_BLOCK = 4096  # of σ's gradient on CUDA

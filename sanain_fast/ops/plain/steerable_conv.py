@@ -2,17 +2,17 @@
 
 from torch import Tensor
 
+from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
+from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.gpu import support
-from sanain_fast.ops.kernel import Backward, Gradients, kernel
-from sanain_fast.ops.route import Route
-from sanain_fast.ops.rows import passes
-from sanain_fast.ops.rows.tables import Indices, tables
+from sanain_fast.ops.gpu.rows import passes
+from sanain_fast.ops.gpu.rows.tables import Indices, tables
 from sanain_fast.ops.steerable_conv import OP, SteerableConv, irregular
 from sanain_fast.reference._tensors import constant
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 
-ROW_COST = 500  # fitted to bench/rows_plain.py, so that it takes no layer on which it loses
+ROW_COST = 500  # fitted to bench/speed/rows_plain.py, so that it takes no layer on which it loses
 
 
 def _table(basis: Basis, index: int, name: str) -> Array:

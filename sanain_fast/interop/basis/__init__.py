@@ -1,0 +1,1 @@
+"""The peers' fields and sampled filters, as ours."""

@@ -1,0 +1,1 @@
+"""The peers' layers, each with a mixin that runs it on our ops."""

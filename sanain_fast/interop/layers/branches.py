@@ -1,0 +1,118 @@
+"""`MultipleModule`, which gives each kind of field to a layer of its own."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sanain_fast.interop import deferred
+from sanain_fast.interop.layers.activations import Pointwise
+from sanain_fast.interop.layers.blockwise import (
+    Blockwise,
+    Gates,
+    GroupPool,
+    LengthPool,
+    Lengths,
+    UniformGates,
+    placed,
+)
+from sanain_fast.interop.layers.layer import is_on_grid
+from sanain_fast.interop.layers.stage import Stage
+from sanain_fast.interop.layout import Layout
+from sanain_fast.interop.unsupported import Unsupported
+from sanain_fast.nn.planner import is_unwatched
+from sanain_fast.ops.block_act import Block, plan
+from sanain_fast.reference._tracing import is_tracing
+
+_MERGING = Gates, UniformGates, Lengths, LengthPool, GroupPool, Pointwise
+
+
+class Branches(Blockwise):
+    """If each branch is one nonlinearity, they are one call. Otherwise they run one by one."""
+
+    _least_work = 20_000
+    branching: Any
+    merging: Any
+
+    def _prepare(self) -> None:
+        Stage._prepare(self)
+        branching, shuffle = self.branching, self.branching.reshuffle_layer
+        channels = list(range(self.in_type.size)) if shuffle is None else shuffle.indices.tolist()
+        self._channels = {}
+        for label, contiguous in branching._contiguous.items():
+            indices = getattr(branching, f"indices_{label}").tolist()
+            self._channels[label] = [
+                channels[i] for i in (range(*indices) if contiguous else indices)
+            ]
+        owners = {c: label for label, mine in self._channels.items() for c in mine}
+        self._layout = Layout((owners[channel], 1) for channel in sorted(owners))
+        self._in_order = all(mine == sorted(mine) for mine in self._channels.values())
+        self._merged = tuple(self._layers())  # the layers that `_plan` stands for
+        if all(isinstance(layer, _MERGING) and not layer._obstacle for layer in self._layers()):
+            self._plan = plan(self._blocks())
+        elif self._in_order:
+            self._merged = ()
+        else:
+            raise Unsupported("it sorts the fields within its branches")
+
+    def _layers(self) -> list[Any]:
+        return list(self.merging._modules.values())
+
+    def _blocks(self) -> list[Block]:
+        blocks, self._counts = [], []
+        for layer, (label,) in zip(self._layers(), self.merging._labels, strict=True):
+            if isinstance(layer, Pointwise):
+                own = [
+                    Block("each", at, f.size, layer._activation) for f, at in placed(layer.in_type)
+                ]
+            else:
+                own = layer._listed
+            at = self._channels[label]
+            blocks += [
+                block._replace(source=at[block.source], gate=at[block.gate]) for block in own
+            ]
+            self._counts.append(len(own))
+        return blocks
+
+    def _offsets(self) -> Tensor | None:
+        found = [
+            layer._offsets() if isinstance(layer, Blockwise) else None for layer in self._layers()
+        ]
+        if (some := next((part for part in found if part is not None), None)) is None:
+            return None
+        parts = zip(found, self._counts, strict=True)
+        return torch.cat([some.new_zeros(n) if part is None else part for part, n in parts])
+
+    def _is_one_call(self) -> bool:
+        layers = tuple(self._layers())
+        return layers == self._merged and all(map(is_unwatched, layers))
+
+    def _is_plain(self) -> bool:
+        return is_unwatched(self.branching) and is_unwatched(self.merging)
+
+    def _takes(self, x: Tensor) -> bool:
+        return super()._takes(x) and self._is_plain() and self._is_one_call()
+
+    def _route(self) -> tuple[str, str]:
+        return ("kernel", "") if self._merged else ("torch", "its branches run one by one")
+
+    def _steps(self) -> tuple[int, int] | None:
+        return super()._steps() if self._obstacle is None and self._merged else None
+
+    def _by_peer(self, input: Any) -> Any:
+        """Run the branches without the peer's slices, which are slow to differentiate."""
+        usable = self._obstacle is None and self._in_order and self._is_plain()
+        if not usable or is_tracing() or not is_on_grid(input, self.in_type):
+            return super()._by_peer(input)
+        if not self._gains(deferred.like(input)):
+            return super()._by_peer(input)
+        parts, types = self._layout.split(deferred.read(input)), self.branching.out_type
+        # A branch may overwrite its input, which autograd forbids for the parts of a split.
+        given = {label: self._typed_copy(part, types[label]) for label, part in parts.items()}
+        branches = zip(self._layers(), self.merging._labels, strict=True)
+        results = [deferred.read(layer(*map(given.get, labels))) for layer, labels in branches]
+        return self._typed(torch.cat(results, 1).float())
+
+    def _typed_copy(self, x: Tensor, fields: Any) -> Any:
+        copy = x.clone(memory_format=torch.contiguous_format)
+        return deferred.typed(self._tensor_class, copy, fields)

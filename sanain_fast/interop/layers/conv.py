@@ -1,0 +1,232 @@
+"""The convolutions, each as one call of ours."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sanain_fast import ops
+from sanain_fast.interop import deferred, peers
+from sanain_fast.interop.basis.bundles import Bundled, Bundles, Family, bundled
+from sanain_fast.interop.basis.factoring import Filters, Side
+from sanain_fast.interop.basis.fields import any_group, translated
+from sanain_fast.interop.basis.fitted import Fit, fitted
+from sanain_fast.interop.layers.expanding import Expanding
+from sanain_fast.interop.layers.layer import Layer, array, per_axis
+from sanain_fast.interop.layout import cut
+from sanain_fast.interop.unsupported import Unsupported
+from sanain_fast.ops.core.dispatch import first_fit
+from sanain_fast.ops.steerable_conv import OP, SteerableConv
+from sanain_fast.steerable.representation import Pointwise, representation
+
+
+class Conv(Layer, Expanding):
+    """Between two kinds of field of a group of ours, it takes our own basis, which is the sparsest.
+
+    Any other layer takes a basis that is read off the peer's filters.
+    """
+
+    _transposed = False  # whether it is the transpose of the convolution that is described here
+    _least_work = 8_000_000
+
+    kernel_size: int
+    stride: int | Sequence[int]
+    padding: int | Sequence[int]
+    dilation: int
+    groups: int
+    padding_mode: str
+    bias: Tensor | None
+    bias_expansion: Tensor
+    basisexpansion: Any
+    _reversed_padding_repeated_twice: tuple[int, ...]
+    _form: Fit | Bundled
+
+    def _prepare(self) -> None:
+        self._ndim = self.in_type.gspace.dimensionality
+        if self.kernel_size > (limit := any_group(self._ndim).max_kernel_size):
+            raise Unsupported(f"kernel_size must be at most {limit} for our kernels")
+        pairs = list(self.basisexpansion._weights_ranges)
+        inputs, outputs = (Counter(f.name for f in side) for side in (self.in_type, self.out_type))
+        self._shapes = []  # of each family's weights, as [output field, input field, filter]
+        for pair in pairs:
+            shape = [outputs[pair[1]], inputs[pair[0]], len(self._filters(pair))]
+            shape[not self._transposed] //= self.groups
+            self._shapes.append(shape)
+        counts = self.basisexpansion._out_count, self.basisexpansion._in_count
+        if [[counts[0][b], counts[1][a]] for a, b in pairs] != [s[:2] for s in self._shapes]:
+            raise Unsupported("its filter does not have the shape that its groups need")
+        fit = self._fit(pairs[0]) if len(inputs) == len(outputs) == 1 else None
+        self._form = fit or self._bundled(pairs)
+        self._adds_bias = self.bias is not None and self._bias_is_one_a_field()
+        self._is_dense_on_cpu = self._route_on("cpu")[0] == "reference"
+        channels = self.in_type.size * self.out_type.size // self.groups
+        self._filter_size = channels * self.kernel_size**self._ndim
+        stride = math.prod(per_axis(self.stride, self._ndim))
+        self._inputs_an_output = 1 if self._transposed else stride
+        if not self.training:
+            self.train().eval()
+
+    def _filters(self, pair: tuple[str, str]) -> Any:
+        sampled = peers.sampled_basis(self.basisexpansion, pair).sampled_basis.detach().cpu()
+        filters = sampled.float().numpy().reshape(*sampled.shape[:3], *self._kernel())
+        return filters.swapaxes(1, 2) if self._transposed else filters
+
+    def _kernel(self) -> list[int]:
+        return [self.kernel_size] * self._ndim
+
+    def _ordered(self, input: Any, output: Any) -> Any:
+        """Return these as the source and the target of the convolution."""
+        return (output, input) if self._transposed else (input, output)
+
+    def _fit(self, pair: tuple[str, str]) -> Any:
+        with suppress(ValueError):
+            ends = self._ordered(self.in_type, self.out_type)
+            source, target = (translated(end.gspace, end.representations[0]).name for end in ends)
+            infos = peers.sampled_basis(self.basisexpansion, pair).get_basis_info()
+            return fitted(source, target, self._filters(pair), infos, self.dilation)
+
+    def _bundled(self, pairs: list[tuple[str, str]]) -> Bundled:
+        inputs, outputs = _sides(self.in_type, True), _sides(self.out_type, False)
+        families = []
+        for pair in pairs:
+            source, target = self._ordered(inputs[pair[0]], outputs[pair[1]])
+            filters = Filters(source, target, self._filters(pair))
+            families.append(Family._make((*self._ordered(*pair), filters)))
+        ends = (Bundles(end.representations, self.groups) for end in (self.in_type, self.out_type))
+        described = self._ordered(*ends), self._ordered(inputs, outputs)
+        return bundled(any_group(self._ndim), *described, families, self.dilation)
+
+    def _bias_is_one_a_field(self) -> bool:
+        """Tell whether the bias lies where the op adds its own, which saves a pass."""
+        if not isinstance(self._form, Fit):
+            return False
+        invariant = representation(self._ordered(self._form.source, self._form.target)[1]).invariant
+        by_field = array(self.bias_expansion).reshape(len(self.out_type), len(invariant), -1)
+        return np.allclose(by_field, by_field[:, :1] * invariant[:, None], atol=1e-7)
+
+    def _example(self, device: Any) -> SteerableConv:
+        """Return a call on an empty batch, for the dispatcher to judge."""
+        with torch.no_grad():
+            weight = self._our_weights().to(device)
+        options = *self._options([self.dilation * self.kernel_size] * self._ndim), self.groups
+        spec = SteerableConv.parse(weight, weight, None, *options)
+        x = weight.new_empty(0, spec.fields_in * spec.basis.source.size, *[1] * self._ndim)
+        return replace(spec, x=x)
+
+    def _route_on(self, device: Any) -> tuple[str, str]:
+        spec = self._example(device)
+        route = first_fit(OP.routes, spec, "auto")
+        able = [other for other in OP.routes[: OP.routes.index(route)] if not other.obstacle(spec)]
+        return route.name, (able[0].drawback(spec) or "") if able else ""
+
+    def _route(self) -> tuple[str, str]:
+        route, note = self._route_on(self.weights.device)
+        return "dense" if self._is_dense_on_cpu and self.weights.is_cpu else route, note
+
+    def _work(self, x: Tensor) -> float:
+        """Count the dense filter's multiplies. Expanding it costs as much as some more pixels."""
+        pixels = x.numel() / x.shape[1] / self._inputs_an_output + 50
+        return 0 if self._is_dense_on_cpu else pixels * self._filter_size
+
+    def _options(self, padding: Sequence[int]) -> tuple[Any, ...]:
+        form, stride = self._form, per_axis(self.stride, self._ndim)
+        ends = form.source, form.target
+        return *ends, self.kernel_size, stride, padding, self.dilation, form.rings
+
+    def _our_weights(self) -> Tensor:
+        parts = cut(self.weights, [a * b * c for a, b, c in self._shapes], 0)
+        families = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+        families = [part.transpose(0, 1) if self._transposed else part for part in families]
+        form = self._form
+        return form.weights(families[0]) if isinstance(form, Fit) else form.weights(families)
+
+    def _operands(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Return the weights, the bias of each field, and else that of each channel."""
+        with torch.autocast(self.weights.device.type, enabled=False):
+            weights = self._our_weights()
+            bias = None if self.bias is None else self.bias_expansion @ self.bias
+        if bias is not None and self._adds_bias:
+            return weights, bias.view(len(self.out_type), -1)[:, 0], None
+        return weights, None, bias
+
+    def _run(self, x: Tensor) -> Tensor:
+        weights, bias, by_channel = self._operands()
+        if isinstance(self._form, Fit):
+            return _biased(self._convolve(x, weights, bias), by_channel)
+        inputs, outputs = self._ordered(self._form.sources, self._form.targets)
+        return _biased(outputs.unpack(self._convolve(inputs.pack(x), weights, None)), by_channel)
+
+    def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+        x, padding = self._padded(x)
+        options: Any = *self._options(padding), self.groups
+        return ops.steerable_conv(x, weights, bias, *options)
+
+    def _padded(self, x: Tensor) -> tuple[Tensor, list[int]]:
+        """Return the input, and the zeros that are still to go around it."""
+        if self.padding_mode == "zeros":
+            return x, per_axis(self.padding, self._ndim)
+        return F.pad(x, self._reversed_padding_repeated_twice, self.padding_mode), [0] * self._ndim
+
+    def _reads_through_norms(self) -> bool:
+        plain = isinstance(self._form, Fit) and self.groups == 1 and self.padding_mode == "zeros"
+        return plain and representation(self._form.source).pointwise is Pointwise.CHANNELS
+
+    def _run_on(self, input: Any) -> Tensor:
+        work = deferred.waiting(input)
+        fuses = work is not None and work.fields == self.in_type and work.can_precede_conv()
+        if work is None or not fuses or not self._reads_through_norms():
+            return super()._run_on(input)
+        weights, bias, by_channel = self._operands()
+        options = self._options(per_axis(self.padding, self._ndim))
+        return _biased(work.convolved(weights, bias, options), by_channel)
+
+    def _by_peer(self, input: Any) -> Any:
+        if not self._accepts(input):
+            return super()._by_peer(input)
+        return self._typed(self._dense(deferred.read(input), *self._expanded()))
+
+    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+        x, padding = self._padded(x)
+        convolve: Any = F.conv2d if self._ndim == 2 else F.conv3d
+        return convolve(x, filters, bias, self.stride, padding, self.dilation, self.groups)
+
+
+class TransposedConv(Conv):
+    _transposed = True
+
+    output_padding: int | Sequence[int]
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        extra, stride = (per_axis(each, self._ndim) for each in (self.output_padding, self.stride))
+        if any(more >= step for more, step in zip(extra, stride, strict=True)):
+            raise Unsupported("our kernels need an output_padding below the stride")
+
+    def _reads_through_norms(self) -> bool:
+        return False
+
+    def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+        target, source, *options = self._options(per_axis(self.padding, self._ndim))
+        more: Any = *options, self.groups, per_axis(self.output_padding, self._ndim)
+        return ops.conv_transpose(x, weights, bias, source, target, *more)
+
+    def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+        convolve: Any = F.conv_transpose2d if self._ndim == 2 else F.conv_transpose3d
+        geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return convolve(x, filters, bias, *geometry)
+
+
+def _sides(fields: Any, is_input: bool) -> dict[str, Side]:
+    kinds = {field.name: field for field in fields}
+    return {name: Side.of(field, is_input) for name, field in kinds.items()}
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + bias.to(y.dtype).view(-1, *[1] * (y.ndim - 2))

@@ -1,0 +1,69 @@
+"""The layers that hand on their input, at least in `eval()`: the dropouts and the restriction."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sanain_fast.interop import deferred
+from sanain_fast.interop.layers.blockwise import Blockwise, placed, ranks
+from sanain_fast.interop.layers.layer import Layer
+from sanain_fast.interop.passes import Pass
+from sanain_fast.ops.block_act import Block
+
+
+class Restriction(Layer):
+    def _route(self) -> tuple[str, str]:
+        return "joins", "it changes no number, so it does not end a pass"
+
+    def forward(self, input: Any) -> Any:
+        cell = deferred.private(input)
+        if cell is None or not self._accepts(input):
+            return self._by_peer(input)
+        return deferred.held(self._tensor_class, cell, self.out_type)
+
+
+class Dropout(Restriction):
+    """`PointwiseDropout`. Drawing the mask is most of its work, and torch does that."""
+
+    p: float
+    inplace: bool
+
+    def _route(self) -> tuple[str, str]:
+        return "joins", "a pass goes through it in eval() or at p=0; otherwise torch runs it"
+
+    def forward(self, input: Any) -> Any:
+        if not (self.training and self.p):
+            return super().forward(input)
+        cell = deferred.private(input)
+        if cell is None or not self._accepts(input):
+            return self._by_peer(input)
+        work = Pass(F.dropout(cell.get(), self.p))
+        result = cell.become(work, ()) if self.inplace else deferred.Cell(work)
+        return deferred.held(self._tensor_class, result, self.out_type)
+
+
+class FieldDropout(Blockwise):
+    """It draws its masks as the peers do: for one size of field after another."""
+
+    _gives_float32 = False
+    p: float
+    inplace: bool
+    _order: list[int]
+    _nfields: dict[int, int]
+
+    def _blocks(self) -> list[Block]:
+        order = ranks([self._order.index(field.size) for field in self.in_type])
+        fields = zip(placed(self.in_type), order, strict=True)
+        return [Block("gate", first, field.size, "none", gate) for (field, first), gate in fields]
+
+    def _takes(self, x: Tensor) -> bool:
+        return super()._takes(x) and self.training and not self.inplace
+
+    def _gates(self, x: Tensor) -> Tensor:
+        shapes = [(len(x), self._nfields[size], *x.shape[2:]) for size in self._order]
+        draws = [torch.empty(shape, dtype=torch.float32, device=x.device) for shape in shapes]
+        return (torch.cat([draw.uniform_() for draw in draws], 1) > self.p).to(x.dtype) / (
+            1 - self.p
+        )

@@ -1,0 +1,1 @@
+"""What every op is built on: its spec, its routes, their choice and their gradients."""

@@ -1,0 +1,1 @@
+"""Choosing among the routes on a GPU, by trial."""
