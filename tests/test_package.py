@@ -35,7 +35,7 @@ def test_installs_and_says_so_once_without_a_compiler(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
         wheel.extractall(tmp_path)
-    assert {"sanain_fast/kernels/warp_conv.py", "sanain_fast/data/digits.npz"} <= names
+    assert {"sanain_fast/kernels/warp_conv.py", "sanain_fast/data/sources/digits.npz"} <= names
     assert all(name.startswith("sanain_fast") for name in names)
 
     command = [sys.executable, "-c", WITHOUT_KERNELS]

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from sanain_fast.data import sources
+from sanain_fast.data.sources import catalogue
 from sanain_fast.evaluation.invariance import random_maps
 from sanain_fast.models.affine import warp
 
@@ -21,7 +21,7 @@ Arrays = dict[str, NDArray[Any]]
 
 def _digits(style: str, train: int, val: int, test: int | None, originals: Path) -> Arrays:
     """Take the start of each split. With no `test`, validation digits stand in for it."""
-    splits = sources.read(f"{style}-style:{originals / 'mnist'}").splits
+    splits = catalogue.read(f"{style}-style:{originals / 'mnist'}").splits
     parts = {
         "train": (splits["train"], train),
         "val": (splits["val"], val),
@@ -35,8 +35,8 @@ def _digits(style: str, train: int, val: int, test: int | None, originals: Path)
 
 def _upright(originals: Path) -> Arrays:
     """Centre MNIST's training digits in 40×40. Only the test split is affNIST-style."""
-    train = sources.read(f"mnist:{originals / 'mnist'}").splits["train"]
-    test = sources.read(f"affnist-style:{originals / 'mnist'}").splits["test"]
+    train = catalogue.read(f"mnist:{originals / 'mnist'}").splits["train"]
+    test = catalogue.read(f"affnist-style:{originals / 'mnist'}").splits["test"]
     x, y = np.pad(train.items, [(0, 0), (6, 6), (6, 6)]), train.labels
     parts = {"train": slice(50_000), "val": slice(50_000, None)}
     arrays = {"x_test": test.items, "y_test": test.labels}

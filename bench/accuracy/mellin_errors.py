@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sanain_fast.data import digits
+from sanain_fast.data.sources import digits
 from sanain_fast.evaluation.robustness import distort
 from sanain_fast.models.affine import warp
 from sanain_fast.nn import FourierMellin, LogSpectrum

@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 import sanain_fast as sf
-from sanain_fast.data.legend import UNLABELLED
+from sanain_fast.data.masks.legend import UNLABELLED
 from sanain_fast.runs import run_folder
 from sanain_fast.tasks import class_scores, maps, tiling
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 import sanain_fast as sf
 from sanain_fast import ops
-from sanain_fast.data.patches import MaskSplit
+from sanain_fast.data.masks.patches import MaskSplit
 from sanain_fast.nn import FieldType, SteerableConv
 from sanain_fast.nn.pose_head import PoseHead
 from sanain_fast.runs import run_folder

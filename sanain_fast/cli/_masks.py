@@ -12,13 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from sanain_fast.data import channel_files, formats, pairs
-from sanain_fast.data.legend import Legend
-from sanain_fast.data.maps import Map, Writer, left_behind, writer
+from sanain_fast.data.io import channel_files, formats
+from sanain_fast.data.io.maps import Map, Writer, left_behind, writer
+from sanain_fast.data.io.raster import for_tiles
+from sanain_fast.data.masks.legend import Legend
+from sanain_fast.data.masks.patches import fill_gaps
 from sanain_fast.data.old_legend import stored_legend
-from sanain_fast.data.patches import fill_gaps
-from sanain_fast.data.raster import for_tiles
-from sanain_fast.data.unlabelled import Found, Inputs
+from sanain_fast.data.sources import pairs
+from sanain_fast.data.sources.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
 from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.run_folder import Config

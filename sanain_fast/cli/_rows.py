@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from sanain_fast.cli import _options
-from sanain_fast.data.unlabelled import Inputs
+from sanain_fast.data.sources.unlabelled import Inputs
 from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.evaluation.pose import PoseReader
 from sanain_fast.evaluation.scores import with_variance

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sanain_fast.data import remarks
+    from sanain_fast.data.preprocess import remarks
     from sanain_fast.evaluation.scores import contests, details, scores
     from sanain_fast.runs import run_folder
 

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if args.format != "torch":
         require("onnxscript", "onnx", "ONNX export")
 
-    from sanain_fast.data.fitting import MULTIPLE
+    from sanain_fast.data.preprocess.fitting import MULTIPLE
     from sanain_fast.runs import exporting, run_folder
     from sanain_fast.runs.outputs import Output
 

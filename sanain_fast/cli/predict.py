@@ -76,7 +76,7 @@ def _is_among(path: Path, others: list[Path]) -> bool:
 
 def run(args: argparse.Namespace) -> int:
     from sanain_fast.cli import _masks, _rows
-    from sanain_fast.data.listed import ListedInputs
+    from sanain_fast.data.sources.listed import ListedInputs
     from sanain_fast.runs import run_folder
     from sanain_fast.runs.outputs import Output
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from sanain_fast.data import splitting
-from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.survey import Survey
 from sanain_fast.data.scratch import Scratch
-from sanain_fast.data.survey import Survey
+from sanain_fast.data.splits import splitting
 
 Indices = NDArray[np.int64]
 Strata = Callable[[NDArray[Any]], Indices]  # numbers the kinds of sample, given their labels

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sanain_fast.data import anatomy, formats, series, tiff_colours, transparency
-from sanain_fast.data.formats import dicom, fits, nifti, picture, tiff
-from sanain_fast.data.raster import Raster
-from sanain_fast.data.tiff_colours import ALPHA, MULTIPLIED_ALPHA, Colours
+from sanain_fast.data.io import anatomy, formats, series, tiff_colours, transparency
+from sanain_fast.data.io.formats import dicom, fits, nifti, picture, tiff
+from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.tiff_colours import ALPHA, MULTIPLIED_ALPHA, Colours
 
 
 def from_pillow(image: Image.Image) -> Raster:

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data.census import Census, counted
-from sanain_fast.data.codes import COLOUR, Codes, codes_of, colours_of, narrowest, spelled
-from sanain_fast.data.legend import UNLABELLED, Legend, unknown_value
-from sanain_fast.data.raster import Raster
+from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.masks.census import Census, counted
+from sanain_fast.data.masks.codes import COLOUR, Codes, codes_of, colours_of, narrowest, spelled
+from sanain_fast.data.masks.legend import UNLABELLED, Legend, unknown_value
 
 
 def _hardened(mask: Raster) -> Codes:

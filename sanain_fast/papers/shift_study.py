@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from sanain_fast.data import sources
-from sanain_fast.data.transforms import shifted
+from sanain_fast.data.sources import catalogue
+from sanain_fast.data.sources.distortions import shifted
 from sanain_fast.papers import recipes, shift_tables
 from sanain_fast.papers.shift_tables import SHIFTS, Errors
 from sanain_fast.runs import storage
@@ -39,11 +39,11 @@ class _Study:
             self.known = [(each["settings"], each["errors"]) for each in self.results]
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{self.path} is not this command's, or is damaged: {error}") from None
-        self.data = sources.read(base.data, margin=base.margin)
+        self.data = catalogue.read(base.data, margin=base.margin)
         if not {"train", "test"} <= self.data.splits.keys():
             raise ValueError(f"{base.data}: it must come with a train and a test split")
-        self.data = sources.prepared(self.data)
-        self.fingerprint = sources.fingerprint(self.data)
+        self.data = catalogue.prepared(self.data)
+        self.fingerprint = catalogue.fingerprint(self.data)
 
     def method(self, settings: Settings) -> Method:
         seed_torch(settings.seed)
@@ -94,7 +94,7 @@ def run(
     """Run `sanain-fast shifts`. `given` holds the `Settings` that the user chose."""
     chosen = {"recipe": "spectrum", **given}
     base = Settings(**recipes.values(chosen) | chosen)
-    base = replace(base, data=sources.canonical(base.data))
+    base = replace(base, data=catalogue.canonical(base.data))
     plains = [base, replace(base, depth=_DEEP[base.max_pool]), replace(base, kernel_size=15)]
     tables = {
         _name(plain): {name: replace(plain, fusion=fusion) for fusion, name in _FUSIONS.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sanain_fast.data.dataset import Data
-from sanain_fast.data.splitting import fold_numbers
+from sanain_fast.data.splits.splitting import fold_numbers
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.task import task_named
 

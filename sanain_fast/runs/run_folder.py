@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from sanain_fast import __version__
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Hints, Split
-from sanain_fast.data.identical import Sets, kept_together
-from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.data.sources import catalogue
+from sanain_fast.data.splits.identical import Sets, kept_together
 from sanain_fast.models.pretrained import Architecture
 from sanain_fast.runs import calibration, folds, storage
 from sanain_fast.runs.methods import Method, method_named
@@ -75,10 +75,10 @@ class Config:
         source = self.settings.data
         # Of the runs on a user's own data, those begun in format 1 alone have no statistics.
         hints = self._hints(format1=self.preprocessing.statistics is None)
-        found = sources.read(source, self.settings.size, self.preprocessing, hints=hints)
+        found = catalogue.read(source, self.settings.size, self.preprocessing, hints=hints)
         found = folds.cut(kept_together(found, self.identical), self.settings, self.fold)
-        data = sources.complete(found, source, self.settings.seed, self.task.strata)
-        if sources.fingerprint(data) != self.fingerprint:
+        data = catalogue.complete(found, source, self.settings.seed, self.task.strata)
+        if catalogue.fingerprint(data) != self.fingerprint:
             raise ValueError(
                 f"{source}: samples were added, removed, renamed or relabelled since the run "
                 "began, so its splits cannot be rebuilt"
@@ -87,10 +87,10 @@ class Config:
 
     def split(self, name: str, source: str | None = None) -> tuple[Split, tuple[str, ...]]:
         """Return a split of the run's data or of `source`, with the run's labels, and notes."""
-        if source is None or sources.canonical(source) == self.settings.data:
+        if source is None or catalogue.canonical(source) == self.settings.data:
             return self.data().splits[name], ()
         hints = replace(self._hints(), unseen=True)
-        data = sources.read(source, self.settings.size, self.preprocessing, hints=hints)
+        data = catalogue.read(source, self.settings.size, self.preprocessing, hints=hints)
         notes = (*data.notes, *data.warnings)
         if len(data.splits) == 1:
             notes += (f"{source} has no separate splits, so all of it is used",)
@@ -166,7 +166,7 @@ def read_config(folder: Path) -> Config:
             Settings(**settings),
             tuple(map(str, stored["classes"])),
             Preprocessing.stored(stored["preprocessing"]),
-            {name: int(stored["samples"][name]) for name in sources.SPLITS},
+            {name: int(stored["samples"][name]) for name in catalogue.SPLITS},
             stored["fingerprint"],
             stored.get("fold"),
             dict(stored.get("targets", {})),

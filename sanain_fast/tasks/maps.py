@@ -8,7 +8,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor, nn
 
-from sanain_fast.data.scene import Scene
+from sanain_fast.data.preprocess.scene import Scene
 from sanain_fast.nn import SANAIN
 from sanain_fast.tasks import tiling
 

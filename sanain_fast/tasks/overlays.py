@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data.legend import UNLABELLED
-from sanain_fast.data.raster import Window
-from sanain_fast.data.scene import Scene, resized
+from sanain_fast.data.io.raster import Window
+from sanain_fast.data.masks.legend import UNLABELLED
+from sanain_fast.data.preprocess.scene import Scene, resized
 
 _SIDE = 384  # of the part of a large image that is shown
 _COLOURS = {

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.masks.patches import MaskSplit, one_hot
 from sanain_fast.data.old_legend import is_old
-from sanain_fast.data.patches import MaskSplit, one_hot
-from sanain_fast.data.survey import uneven_contrast
+from sanain_fast.data.preprocess.survey import uneven_contrast
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.data.fitting import MULTIPLE
-from sanain_fast.data.raster import Window
-from sanain_fast.data.scene import Scene
+from sanain_fast.data.io.raster import Window
+from sanain_fast.data.preprocess.fitting import MULTIPLE
+from sanain_fast.data.preprocess.scene import Scene
 
 # In the model's pixels, by the number of axes.
 TILE = {2: 512, 3: 64}

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.data.canvas import ink_level
-from sanain_fast.data.transforms import rotations, shifted
+from sanain_fast.data.preprocess.canvas import ink_level
+from sanain_fast.data.sources.distortions import rotations, shifted
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
 from sanain_fast.steerable.groups import group_named

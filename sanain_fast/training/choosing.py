@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
-from sanain_fast.data.survey import uneven_contrast
+from sanain_fast.data.preprocess.survey import uneven_contrast
+from sanain_fast.data.sources import catalogue
 from sanain_fast.runs.settings import UNSTRETCHED, Settings, flag
 from sanain_fast.tasks.task import Task, plain_unless_copies
 from sanain_fast.training import defaults, preparing, trials
@@ -80,7 +80,7 @@ class Chooser:
         given, data, part = {**self.given, **changes}, self.data, self.sample
         if changes.keys() & preparing.OF_THE_INPUT:
             shaped = preparing.shaped(self.found, Settings(**given))
-            data = part = sources.prepared(replace(shaped, splits=part.splits))
+            data = part = catalogue.prepared(replace(shaped, splits=part.splits))
         settings = defaults.settings(given, data, self.task)
         steps = settings.epochs * max(len(self.data.splits["train"]) // settings.batch_size, 1)
         trial = Trial(settings, part, self.task, self.world, steps)

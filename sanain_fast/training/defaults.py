@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data, Indices
+from sanain_fast.data.sources import catalogue
 from sanain_fast.runs.backbones import compact_backbone, fitting_backbone
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import UNSTRETCHED, Settings
@@ -67,7 +67,7 @@ def tuned(given: Mapping[str, Any], data: Data, task: Task) -> dict[str, Any]:
     chosen = {
         "backbone": compact_backbone(shape, task.dense),
         "width": 2.0 if "backbone" not in given and len(train) >= _MANY else 1.0,
-        "pose": "learned" if asked.data.partition(":")[0] in sources.UPRIGHT else "any",
+        "pose": "learned" if asked.data.partition(":")[0] in catalogue.UPRIGHT else "any",
         "augment": 1.0,
         "label_smoothing": 0.1,
         "balance": 0.5 if imbalanced(task.strata(train.labels)) and not asked.per_class else 0.0,

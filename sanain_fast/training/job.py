@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
+from sanain_fast.data.sources import catalogue
 from sanain_fast.evaluation import robustness
 from sanain_fast.evaluation.report import Report
 from sanain_fast.evaluation.scores import contests, details, scores
@@ -292,7 +292,7 @@ def train(
     `pace.clock` of `started`.
     """
     if "data" in given:
-        given = {**given, "data": sources.canonical(given["data"])}
+        given = {**given, "data": catalogue.canonical(given["data"])}
     if "backbone" in given:
         given = {**given, "backbone": pretrained.absolute(given["backbone"])}
     if "init" in given:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Data
-from sanain_fast.data.preprocessing import naming
+from sanain_fast.data.preprocess.preprocessing import naming
+from sanain_fast.data.sources import catalogue
 from sanain_fast.runs import run_folder, transfer
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.run_folder import Config
@@ -99,7 +99,7 @@ def new(
         data.classes,
         data.preprocessing,
         {name: len(split) for name, split in data.splits.items()},
-        sources.fingerprint(data),
+        catalogue.fingerprint(data),
         fold,
         task.facts,
         transfer.architecture(settings),

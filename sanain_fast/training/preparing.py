@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sanain_fast.data import fitting, identical, markers, sources
 from sanain_fast.data.dataset import Data, Hints
-from sanain_fast.data.preprocessing import naming
+from sanain_fast.data.preprocess import fitting, markers
+from sanain_fast.data.preprocess.preprocessing import naming
+from sanain_fast.data.sources import catalogue
+from sanain_fast.data.splits import identical
 from sanain_fast.runs import folds
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.task import task_for, task_named
@@ -19,7 +21,7 @@ def read(given: Mapping[str, Any]) -> tuple[dict[str, Any], Data]:
     asked = Settings(**given)
     targets = task_named(asked.task).targets if "task" in given else None
     hints = Hints.of(asked, targets=targets)
-    found = sources.read(asked.data, asked.size, margin=asked.margin, hints=hints)
+    found = catalogue.read(asked.data, asked.size, margin=asked.margin, hints=hints)
     if "no_data" not in given and (marker := markers.undeclared(found)) is not None:
         with naming(f"with {marker:.0f} as no data, since it lies far below all other values"):
             given, found = read({**given, "no_data": marker})
@@ -48,4 +50,4 @@ def completed(found: Data, asked: Settings, fold: int | None = None) -> Data:
     found = identical.kept_together(found, identical.found_in(found, asked.folds))
     found = folds.cut(shaped(found, asked), asked, fold)
     strata = task_named(asked.task)(found.classes).strata
-    return sources.complete(found, asked.data, asked.seed, strata)
+    return catalogue.complete(found, asked.data, asked.seed, strata)

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from sanain_fast.data import files, remarks
 from sanain_fast.data.dataset import Data
-from sanain_fast.data.preprocessing import Preprocessing
-from sanain_fast.data.statistics import Statistics, Units
+from sanain_fast.data.preprocess import remarks
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.statistics import Statistics, Units
+from sanain_fast.data.sources import files
 from sanain_fast.models import pretrained
 from sanain_fast.runs import run_folder, transfer
 from sanain_fast.runs.settings import Settings

@@ -17,7 +17,7 @@ from sanain_fast.evaluation.report import Report
 from sanain_fast.nn import SANAIN
 from sanain_fast.tasks.classify import Classify
 
-FIXTURES = Path(__file__).parents[1] / "training" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "runs" / "fixtures"
 QUICK = ("--batch-size", 8, "--device", "cpu")
 TWO_CLASSES = Classify(("0", "1"))
 

@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import sanain_fast as sf
-from sanain_fast.data import sources
-from sanain_fast.data.transforms import shifted
+from sanain_fast.data.sources import catalogue
+from sanain_fast.data.sources.distortions import shifted
 from sanain_fast.papers.shift_study import _Study
 from sanain_fast.papers.shift_tables import markdown
 from sanain_fast.runs import run_folder
@@ -116,7 +116,7 @@ def test_one_command_makes_the_tables_and_the_plot_and_goes_on(tmp_path, monkeyp
 
 @pytest.mark.full
 def test_a_shift_hurts_net_k_unless_it_trained_on_shifts(tmp_path):
-    data = sources.canonical(str(write_mnist(tmp_path / "mnist", 1200)))
+    data = catalogue.canonical(str(write_mnist(tmp_path / "mnist", 1200)))
     options = {"data": data, "margin": 5, "method": "backbone", "backbone": "net-k", "epochs": 8}
     study = _Study(Settings(**options), tmp_path, torch.device("cpu"))
     plain, augmented = (study.errors("", Settings(**options, max_shift=each)) for each in (0, 3))

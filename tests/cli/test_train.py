@@ -12,7 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sanain_fast as sf
-from sanain_fast.data import digits
+from sanain_fast.data.sources import digits
 from sanain_fast.evaluation import figures, robustness
 from sanain_fast.runs.methods import Sanain
 from sanain_fast.runs.settings import Settings

@@ -7,8 +7,8 @@ import torch
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage
 
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Hints
+from sanain_fast.data.sources import catalogue
 
 AXIAL = (1, 0, 0, 0, 1, 0)
 
@@ -89,7 +89,7 @@ def geotiff_tags(east=500_000, north=4_000_000, step=10, system=32633):
 
 
 def read(source, seed=0, **hints):
-    return sources.complete(sources.read(str(source), hints=Hints(**hints)), str(source), seed)
+    return catalogue.complete(catalogue.read(str(source), hints=Hints(**hints)), str(source), seed)
 
 
 def everything(data, workers=0):

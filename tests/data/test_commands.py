@@ -13,8 +13,8 @@ from astropy.io import fits
 from PIL import Image
 
 import sanain_fast as sf
-from sanain_fast.data.preprocessing import Preprocessing
-from sanain_fast.data.unlabelled import Inputs
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.data.sources.unlabelled import Inputs
 from tests.cli.runs import QUICK, call, spots, succeeds
 from tests.data.saving import noise, save_dicom, save_nifti, save_series
 

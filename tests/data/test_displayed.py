@@ -7,7 +7,7 @@ from astropy.io import fits
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from sanain_fast.data.reading import Reading
+from sanain_fast.data.io.reading import Reading
 from tests.data.saving import dicom_palette, noise, save_dicom, save_nifti, save_series
 
 GREY, TABLE = noise((6, 8), "u1"), noise((256, 3), "u1", 1)

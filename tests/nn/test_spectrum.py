@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from sanain_fast.data import digits
+from sanain_fast.data.sources import digits
 from sanain_fast.nn import FourierMellin, LogSpectrum
 
 IMAGES = [(2, 3, 8, 8), (1, 1, 7, 10), (2, 1, 38, 38)]

@@ -9,7 +9,7 @@ import trimesh
 from PIL import Image
 from scipy.io import savemat
 
-from sanain_fast.data import digits, transforms
+from sanain_fast.data.sources import digits, distortions
 from sanain_fast.papers.data import mnist
 
 SYNSETS = ("02691156", "02747177", "04379243")
@@ -59,7 +59,7 @@ def write_affnist_batch(path, images, labels):
 def write_affnist(root, train=20):
     for seed, (split, count) in enumerate((("training", train), ("validation", 10), ("test", 10))):
         images, labels = some_digits(count, seed)
-        images = mnist.generate(images, transforms.affnist_style, seed)
+        images = mnist.generate(images, distortions.affnist_style, seed)
         write_affnist_batch(root / f"{split}_batches" / "1.mat", images, labels)
     return root
 

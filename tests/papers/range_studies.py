@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sanain_fast.data import digits
+from sanain_fast.data.sources import digits
 from sanain_fast.models import Augerino, Lila
 from sanain_fast.models.affine import generators, warped_copies
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from scipy.io import savemat
 
-from sanain_fast.data import sources
+from sanain_fast.data.sources import catalogue
 from sanain_fast.papers.data import imagenet, mnist
 from tests.papers import paper_files as files
 
@@ -21,7 +21,7 @@ def pixels(split):
 
 def refused(source, *words):
     with pytest.raises(ValueError) as caught:
-        sources.read(str(source))
+        catalogue.read(str(source))
     assert all(word in str(caught.value) for word in words), caught.value
 
 
@@ -34,7 +34,7 @@ def test_a_folder_is_recognised_and_an_empty_one_is_told_what_to_hold(name, tmp_
     wanted = {"mnist": "idx3", "affnist": "1.mat", "cifar10": "cifar-10-batches-py"}
     refused(f"{name}:{tmp_path}", wanted.get(name, "npz" if name == "sim2mnist" else "class"))
     getattr(files, f"write_{name}")(tmp_path)
-    assert sources.canonical(str(tmp_path)) == f"{name}:{tmp_path}"
+    assert catalogue.canonical(str(tmp_path)) == f"{name}:{tmp_path}"
 
 
 def test_a_folder_with_two_sets_needs_a_name(tmp_path):
@@ -45,7 +45,7 @@ def test_mnist_gives_its_digits_however_they_were_unzipped(tmp_path):
     path = files.write_mnist(tmp_path) / "train-images-idx3-ubyte.gz"
     images, labels = files.some_digits(60)
     for name in (path.name, "train-images.idx3-ubyte", None):
-        train = sources.read(str(tmp_path)).splits["train"]
+        train = catalogue.read(str(tmp_path)).splits["train"]
         assert (pixels(train)[..., 0] == images).all() and (train.labels == labels).all()
         path.unlink()
         if name:
@@ -73,7 +73,9 @@ def test_a_bad_idx_file_is_named(name, content, cause, tmp_path):
     ("name", "side", "counts"), [("affnist", 40, [50, 10, 10]), ("sim2mnist", 96, [10, 5, 50])]
 )
 def test_generated_sets_repeat_and_share_no_digit(name, side, counts, tmp_path):
-    first, second = (sources.read(f"{name}-style:{files.write_mnist(tmp_path)}") for _ in range(2))
+    first, second = (
+        catalogue.read(f"{name}-style:{files.write_mnist(tmp_path)}") for _ in range(2)
+    )
     assert [len(split) for split in first.splits.values()] == counts
     assert first.preprocessing.shape == (1, side, side) and "-style" in first.notes[0]
     assert (pixels(first.splits["test"]) == pixels(second.splits["test"])).all()
@@ -99,7 +101,7 @@ def test_affnist_keeps_rows_and_labels(tmp_path):
     images, labels = files.coloured(10, 40)
     path = files.write_affnist(tmp_path) / "test_batches" / "1.mat"
     files.write_affnist_batch(path, images[..., 0], labels)
-    data = sources.read(str(tmp_path))
+    data = catalogue.read(str(tmp_path))
     assert {name: len(s) for name, s in data.splits.items()} == {"train": 20, "val": 10, "test": 10}
     assert (pixels(data.splits["test"]) == images[..., :1]).all()
     assert (data.splits["test"].labels == labels).all()
@@ -115,7 +117,7 @@ def test_affnist_keeps_rows_and_labels(tmp_path):
 
 
 def test_sim2mnist_has_its_three_splits(tmp_path):
-    data = sources.read(str(files.write_sim2mnist(tmp_path)))
+    data = catalogue.read(str(files.write_sim2mnist(tmp_path)))
     assert data.preprocessing.shape == (1, 96, 96) and set(data.splits) == {"train", "val", "test"}
     assert data.splits["val"].labels.tolist() == list(range(10))
 
@@ -133,7 +135,7 @@ def test_every_version_of_cifar10_gives_the_same_images(version, tmp_path):
     else:
         batch = {b"data": rows, b"labels": labels.tolist()}
         (tmp_path / "test_batch").write_bytes(pickle.dumps(batch, version))
-    data = sources.read(str(tmp_path))
+    data = catalogue.read(str(tmp_path))
     assert (pixels(data.splits["test"]) == images).all()
     assert (data.splits["test"].labels == labels).all()
     assert "data_batch_1 is missing" in data.notes[0]
@@ -168,11 +170,11 @@ def test_without_a_path_torchvision_downloads_once(name, loader, tmp_path, monke
     refused(name, "no route", "put ", f"in {tmp_path / 'sanain-fast'}")
     for fetch in (online, offline):
         setattr(stand_in, loader, fetch)
-        assert len(sources.read(name).splits["test"]) == 10
+        assert len(catalogue.read(name).splits["test"]) == 10
 
 
 def test_imagenet_streams_crops_in_training_and_tests_on_val(tmp_path):
-    data = sources.read(str(files.write_imagenet(tmp_path)), size=16)
+    data = catalogue.read(str(files.write_imagenet(tmp_path)), size=16)
     train, val, test = (data.splits[name] for name in ("train", "val", "test"))
     assert train.streams and test.streams
     assert all(name.startswith("val/") for name in test.names)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import trimesh
 
-from sanain_fast.data import sources
-from sanain_fast.data.preprocessing import MESH_SUFFIXES
+from sanain_fast.data.preprocess.preprocessing import MESH_SUFFIXES
+from sanain_fast.data.sources import catalogue
 from sanain_fast.papers.data import meshes, shrec17
 from tests.papers.paper_files import SYNSETS, write_shrec17
 
@@ -17,7 +17,7 @@ def root(tmp_path, monkeypatch):
 
 
 def read(root):
-    return sources.read(str(root), size=8)
+    return catalogue.read(str(root), size=8)
 
 
 @pytest.mark.parametrize("suffix", sorted(MESH_SUFFIXES))
@@ -78,13 +78,13 @@ def test_an_empty_mesh_is_reported_and_skipped(content, root):
 
 
 def test_labels_may_be_gzipped_split_or_saved_by_a_spreadsheet(root):
-    expected = sources.fingerprint(read(root))
+    expected = catalogue.fingerprint(read(root))
     header, *rows = (root / "all.csv").read_text().splitlines()
     (root / "all.csv").unlink()
     (root / "all.csv.gz").write_bytes(gzip.compress("\n".join([header, *rows[:9]]).encode()))
     rows = [",".join(cell.lstrip("0") for cell in row.split(",")) for row in rows[9:]]
     (root / "val.csv").write_bytes("\r\n".join([header, *rows, ",,,,", ""]).encode("utf-8-sig"))
-    assert sources.fingerprint(read(root)) == expected
+    assert catalogue.fingerprint(read(root)) == expected
 
 
 @pytest.mark.parametrize(

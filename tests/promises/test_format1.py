@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import sanain_fast as sf
 from sanain_fast.cli import main
 
-FIXTURES = Path(__file__).parents[1] / "training" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "runs" / "fixtures"
 SPOTS = FIXTURES / "spots.npz"
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

@@ -9,8 +9,8 @@ import torch
 from torch.testing import assert_close
 
 import sanain_fast as sf
-from sanain_fast.data import sources
 from sanain_fast.data.dataset import Hints
+from sanain_fast.data.sources import catalogue
 from sanain_fast.tasks.multilabel import Multilabel
 from sanain_fast.tasks.regress import Regress
 from tests.cli.runs import QUICK, fails, succeeds, without_report, write_npz
@@ -29,7 +29,7 @@ def table(root, header, cells, delimiter=","):
 
 def read(path, **hints):
     """Return the kind of targets, their names, and the labels in the order of the files."""
-    data = sources.read(str(path), hints=Hints(**{"targets": None, **hints}))
+    data = catalogue.read(str(path), hints=Hints(**{"targets": None, **hints}))
     split = data.splits["train"]
     order = np.argsort(split.names) if split.names else slice(None)
     return data.targets, data.classes, split.labels[order].tolist()
@@ -280,7 +280,7 @@ def test_a_comma_beside_semicolons_belongs_to_the_name(tmp_path):
 def test_a_run_that_split_its_labels_at_commas_rebuilds_its_splits(tmp_path, monkeypatch):
     data = table(tmp_path, "label", ['"Mass, benign;Nodule"', "Nodule", '"Mass, benign"'] * 4)
     with monkeypatch.context() as patch:  # as runs of format 2 did
-        patch.setattr("sanain_fast.data.cells.commas_separate", lambda _: True)
+        patch.setattr("sanain_fast.data.sources.cells.commas_separate", lambda _: True)
         succeeds("train", "--data", data, "--out", run := tmp_path / "run", "--epochs", 1, *FAST)
     assert sf.load(run).classes == ("Mass", "Nodule", "benign")
     stored = json.loads((run / "metrics.json").read_text())["test_loss"]

@@ -14,7 +14,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 import sanain_fast as sf
-from sanain_fast.data.patches import one_hot
+from sanain_fast.data.masks.patches import one_hot
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.segment import Segment
 from sanain_fast.training.augment import Augmentation

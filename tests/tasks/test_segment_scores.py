@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from sanain_fast.data.dataset import Data, Split
-from sanain_fast.data.patches import one_hot
-from sanain_fast.data.splitting import fold_numbers
+from sanain_fast.data.masks.patches import one_hot
+from sanain_fast.data.splits.splitting import fold_numbers
 from sanain_fast.runs import folds
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.segment import Segment

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from sanain_fast.data.raster import Raster
-from sanain_fast.data.scene import Scene
-from sanain_fast.data.statistics import Statistics, Units
+from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.preprocess.scene import Scene
+from sanain_fast.data.preprocess.statistics import Statistics, Units
 from sanain_fast.tasks import maps, tiling
 
 

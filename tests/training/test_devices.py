@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from tqdm import tqdm
 
 import sanain_fast as sf
-from sanain_fast.data import sources
+from sanain_fast.data.sources import catalogue
 from sanain_fast.nn import SANAIN
 from sanain_fast.runs.methods import Sanain
 from sanain_fast.runs.settings import Settings
@@ -91,7 +91,7 @@ def test_the_reducer_is_freed_before_the_process_group(monkeypatch):
 
 
 def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
-    split = sources.read(str(FIXTURES / "spots.npz")).splits["train"]
+    split = catalogue.read(str(FIXTURES / "spots.npz")).splits["train"]
     seen, draw = [], SANAIN._draw
 
     def spy(model, x, dtype):

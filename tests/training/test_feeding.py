@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from sanain_fast.data import sources
+from sanain_fast.data.sources import catalogue
 from sanain_fast.runs.methods import Sanain
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks import task
@@ -40,7 +40,7 @@ def test_a_gpu_gets_cudnns_autotuner(monkeypatch):
 
 
 def test_autocast_leaves_the_batches_alone():
-    split = sources.read("digits").splits["train"]
+    split = catalogue.read("digits").splits["train"]
     expected = next(split.batches(4, key=(0, 1)))[0]
     with torch.autocast("cpu", torch.bfloat16):
         assert next(split.batches(4, key=(0, 1)))[0].equal(expected)

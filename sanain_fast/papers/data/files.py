@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sanain_fast.data.dataset import Data, Request, Split
-from sanain_fast.data.preprocessing import Preprocessing, scaled
+from sanain_fast.data.preprocess.preprocessing import Preprocessing, scaled
 
 Labelled = tuple[NDArray[Any], NDArray[Any]]  # images as [N, height, width(, channels)], and labels
 DIGITS = tuple("0123456789")

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.data import folder
 from sanain_fast.data.dataset import Data, Hints, Request, hold_out
-from sanain_fast.data.preprocessing import MAX_SIDE, Preprocessing
+from sanain_fast.data.preprocess.preprocessing import MAX_SIDE, Preprocessing
+from sanain_fast.data.sources import folder
 from sanain_fast.papers.data import files
 
 _HEADROOM = 1.5  # training images are read this much larger, for their crops to keep detail

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data import transforms
 from sanain_fast.data.dataset import DRAWS, Data, Request, Transform
+from sanain_fast.data.sources import distortions
 from sanain_fast.papers.data import files
 from sanain_fast.papers.data.files import Labelled
 
@@ -72,8 +72,8 @@ def load(request: Request) -> Data:
 
 def sim2mnist_style(x: Tensor, draws: Tensor) -> Tensor:
     """Rotate by any angle, scale by 1 to 2.4, and place anywhere in 96×96."""
-    linear = (1 + 1.4 * draws[:, 1, None, None]) * transforms.rotations(2 * math.pi * draws[:, 0])
-    return transforms.place(x, linear, draws[:, 2:4], 96)
+    linear = (1 + 1.4 * draws[:, 1, None, None]) * distortions.rotations(2 * math.pi * draws[:, 0])
+    return distortions.place(x, linear, draws[:, 2:4], 96)
 
 
 def generate(images: NDArray[np.uint8], style: Transform, seed: int) -> NDArray[np.uint8]:
@@ -102,7 +102,7 @@ def _generated(request: Request, name: str, style: Transform, ends: tuple[int, i
 
 
 def load_affnist_style(request: Request) -> Data:
-    return _generated(request, "affNIST", transforms.affnist_style, (50, 60, 70))
+    return _generated(request, "affNIST", distortions.affnist_style, (50, 60, 70))
 
 
 def load_sim2mnist_style(request: Request) -> Data:

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Data, Request, Split
-from sanain_fast.data.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.papers.data import files, meshes
 from sanain_fast.papers.retrieval import retrieval_metrics
 

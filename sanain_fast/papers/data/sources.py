@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from sanain_fast.data import npz
 from sanain_fast.data.dataset import Data, Hints, Request
+from sanain_fast.data.sources import npz
 from sanain_fast.papers.data import affnist, cifar10, imagenet, mnist, shrec17
 
 

@@ -1,0 +1,148 @@
+"""A split whose samples have masks. Its batches are patches, and it is scored on whole samples."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sanain_fast.data.dataset import Indices, Split, chosen
+from sanain_fast.data.io import formats
+from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.masks.alignment import aligned
+from sanain_fast.data.masks.legend import UNLABELLED, Legend
+from sanain_fast.data.old_legend import OldLegend
+from sanain_fast.data.preprocess.preprocessing import Preprocessing, naming
+from sanain_fast.data.preprocess.scene import Scene
+from sanain_fast.data.scratch import Shelf
+from sanain_fast.data.threads import each
+
+_ON_OBJECTS = 1 / 3  # the share of patches that are placed on a class other than the background
+_SPOTS = 128  # pixels of each class that are remembered for that
+_ROWS = 64  # of a large image are searched for gaps at a time
+
+
+def _arranged(mask: Raster, axes: int, name: str) -> Raster:
+    with suppress(ValueError):  # the caller finds that the shapes differ
+        return mask.arranged(axes, 1)
+    with naming(name):
+        return mask.arranged()
+
+
+def mask_raster(mask: Path | NDArray[Any], image: Raster, name: str, old: bool) -> Raster:
+    """Read a mask, and lay it on its arranged image. `old` reads it as an `OldLegend` expects."""
+    if not isinstance(mask, Path):
+        raster = Raster(mask)
+    else:
+        raster = formats.read(mask, displayed=True) if old else formats.read_labels(mask)
+    shape = image.values.shape[:-1]
+    raster = _arranged(raster, len(shape), name)
+    if old and raster.sides == shape and (len(shape) == 2 or image.turn == raster.turn):
+        return raster  # wherever its header puts it
+    return aligned(image, raster, name)
+
+
+def fill_gaps(values: NDArray[Any], image: Raster, read: Preprocessing, mark: int) -> bool:
+    """Put `mark` in a map wherever no band of its image has data. Say whether there was any."""
+    no_data, found = read.statistics.units.no_data if read.statistics else None, False
+    for start in range(0, len(values), _ROWS):
+        rows = slice(start, start + _ROWS)
+        if (gaps := image.part((rows,)).gaps(no_data)) is not None and (
+            blank := gaps.all(-1)
+        ).any():
+            values[rows][blank], found = mark, True
+    return found
+
+
+def one_hot(classes: Tensor, count: int) -> Tensor:
+    """Return [batch, count, *spatial], which is all zeros at an unlabelled pixel."""
+    numbers = torch.arange(count, dtype=classes.dtype, device=classes.device)
+    return (classes[:, None] == numbers.view(-1, *[1] * (classes.ndim - 1))).float()
+
+
+class _Source(NamedTuple):
+    """A sample at the model's resolution. `spots` is [classes that it has, _SPOTS, axes]."""
+
+    x: NDArray[np.float32]
+    classes: NDArray[np.uint8]
+    spots: NDArray[np.int64]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskSplit(Split):
+    """`labels` counts each sample's pixels of each class.
+
+    Attributes:
+        masks: a path or an array for each of the `items`.
+        shelf: the arrays of each sample's `_Source`, in turn.
+    """
+
+    read: Preprocessing
+    masks: Any
+    legend: Legend | OldLegend
+    shelf: Shelf | Sequence[NDArray[Any]] | None = None
+
+    def subset(self, indices: Indices) -> "MaskSplit":
+        return replace(super().subset(indices), masks=chosen(self.masks, indices), shelf=None)
+
+    def whole(self, index: int) -> tuple[Scene, NDArray[np.uint8]]:
+        """Return a sample, and the class of each of its own pixels."""
+        raster = self.read.raster(self.items[index])
+        with naming(self.name(index)):
+            scene, mask = self.read.scene(raster), self.masks[index]
+            old, name = (
+                isinstance(self.legend, OldLegend),
+                mask if isinstance(mask, Path) else "its array",
+            )
+            classes = self.legend.classes(mask_raster(mask, raster, str(name), old))
+        if not old:
+            fill_gaps(classes, raster, self.read, UNLABELLED)
+        return scene, classes
+
+    def _decoded(self, index: int) -> _Source:
+        scene, classes = self.whole(index)
+        x, rng = scene.input(), np.random.default_rng(0)
+        if x.shape[1:] != classes.shape:
+            own = torch.from_numpy(classes)[None, None]
+            classes = F.interpolate(own, x.shape[1:], mode="nearest-exact")[0, 0].numpy()
+        objects = [c for c in np.flatnonzero(self.labels[index]) if c or not self.legend.background]
+        places = (np.flatnonzero(classes == c) for c in objects)
+        flat = np.array([rng.choice(some, _SPOTS) for some in places if len(some)], np.int64)
+        return _Source(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
+
+    def ready(self) -> "MaskSplit":
+        shelf = Shelf()
+        for source in each(self._decoded, range(len(self)), "reading files"):
+            shelf.extend(source)
+        return replace(self, shelf=shelf)
+
+    def _patch(self, index: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        if self.shelf is None:
+            x, classes, spots = self._decoded(index)
+        else:
+            x, classes, spots = (self.shelf[3 * index + at] for at in range(3))
+        size, sides = np.array(self.read.size), np.array(classes.shape)
+        if len(spots) and rng.random() < _ON_OBJECTS:
+            corner = rng.choice(rng.choice(spots)) - rng.integers(size // 4, size - size // 4)
+        else:  # reaching past the edges, which would else be seen too seldom
+            corner = rng.integers(-(size // 4), np.maximum(sides - size, 0) + size // 4 + 1)
+        corner = corner.clip(0, np.maximum(sides - size, 0))
+        window = tuple(map(slice, corner, corner + size))
+        x, classes = x[:, *window], classes[window]
+        if (gaps := size - classes.shape).any():
+            before = rng.integers(gaps + 1)
+            pads = [*zip(before, gaps - before, strict=True)]
+            return np.pad(x, [(0, 0), *pads]), np.pad(classes, pads, constant_values=UNLABELLED)
+        return x, classes
+
+    def batch(self, indices: Indices, key: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
+        """Return a patch for each index, which counts round the samples, and `one_hot` masks."""
+        found = [self._patch(i % len(self), np.random.default_rng([i, *key])) for i in indices]
+        x, classes = (torch.from_numpy(np.stack(column)) for column in zip(*found, strict=True))
+        return x, one_hot(classes, len(self.legend.codes))

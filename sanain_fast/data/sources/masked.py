@@ -1,0 +1,217 @@
+"""A data set of images or volumes with a mask each, however they were listed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sanain_fast.data.dataset import Data, Request
+from sanain_fast.data.io import formats
+from sanain_fast.data.io.formats import dicom, nifti
+from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.reading import Reading
+from sanain_fast.data.masks import census, meaning, regions
+from sanain_fast.data.masks.census import Census
+from sanain_fast.data.masks.legend import Legend, stored_codes
+from sanain_fast.data.masks.patches import MaskSplit, mask_raster
+from sanain_fast.data.masks.regions import Regions
+from sanain_fast.data.old_legend import OldLegend, stored_legend
+from sanain_fast.data.preprocess import fitting
+from sanain_fast.data.preprocess.preprocessing import naming
+from sanain_fast.data.preprocess.survey import Survey, agreed, survey
+from sanain_fast.data.sources import pairs
+from sanain_fast.data.sources.files import Entry
+from sanain_fast.data.threads import each
+
+_MEASURED = 48  # masks, evenly chosen, show how the values lie
+_RICHEST = 8  # and so do those with the most values
+
+
+class Pair(NamedTuple):
+    """`image` and `mask` are both paths, or both arrays."""
+
+    image: Any
+    mask: Any
+    name: str
+    mask_name: str
+
+    @property
+    def place(self) -> object:
+        """What an error's message calls it."""
+        return self.image if isinstance(self.image, Path) else self.name
+
+
+class Listing(NamedTuple):
+    """The pairs of one split, by column."""
+
+    images: Any
+    masks: Any
+    names: Sequence[str]
+    mask_names: Sequence[str]
+    groups: NDArray[np.str_] | None = None
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Listing":
+        """Take files whose labels are their masks' paths."""
+        images, names, masks, groups = zip(*entries, strict=True)
+        grouped = None if groups[0] is None else np.array(groups)
+        return cls(images, [*map(Path, masks)], names, masks, grouped)
+
+    def pair(self, index: int) -> Pair:
+        return Pair(*(column[index] for column in self[:4]))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Opens the pairs of one set. `stored` is the legend of a trained model."""
+
+    request: Request
+    reading: Reading
+    stored: Legend | OldLegend | None
+
+    def rasters(self, pair: Pair) -> tuple[Raster, Raster]:
+        """Return the arranged image, and its mask on the same grid."""
+        image = self.reading(pair.image) if isinstance(pair.image, Path) else Raster(pair.image)
+        read, old = self.request.preprocessing, isinstance(self.stored, OldLegend)
+        with naming(pair.place):
+            image = image.arranged(self.request.axes, read.channels if read else None)
+            return image, mask_raster(pair.mask, image, pair.mask_name, old)
+
+    def look(self, listing: Listing, index: int) -> tuple[Survey, Census]:
+        pair = listing.pair(index)
+        image, mask = self.rasters(pair)
+        count = self.stored.census if isinstance(self.stored, OldLegend) else census.census
+        with naming(pair.place):
+            found = survey(image, self.request.hints.no_data)
+            return found, count(mask, pair.mask_name, pair.name)
+
+    def regions(
+        self, listings: Sequence[Listing], masks: Sequence[Census], by_colour: bool
+    ) -> Regions:
+        """Measure some of the `masks`, which are those of the listings in turn."""
+        places = [(listing, at) for listing in listings for at in range(len(listing.names))]
+
+        def measure(number: int) -> Regions:
+            listing, at = places[number]
+            image, mask = (raster.thinned() for raster in self.rasters(listing.pair(at)))
+            return regions.measured(number, stored_codes(mask, by_colour), image)
+
+        richest = np.argsort([-len(mask.counts) for mask in masks], kind="stable")[:_RICHEST]
+        chosen = np.union1d(np.linspace(0, len(masks) - 1, _MEASURED).astype(int), richest)
+        return Regions.joined(list(each(measure, chosen.tolist(), "measuring masks")))
+
+
+def _legend(
+    reader: _Reader,
+    listed: Mapping[str, Listing],
+    censuses: Mapping[str, Sequence[Census]],
+    names: Mapping[str, str],
+) -> tuple[Legend | OldLegend, list[str]]:
+    """Read the masks of all splits as one set, and return the notes on that."""
+    if isinstance(stored := reader.stored, OldLegend):
+        return stored, []
+    every = [mask for some in censuses.values() for mask in some]
+    by_colour = stored.by_colour if stored else census.colours_are_labels(every)
+    training = censuses.get("train", every)
+    if by_colour:
+        every, training = ([mask.by_colour() for mask in some] for some in (every, training))
+    evidence = meaning.Evidence(
+        every,
+        training,
+        cache(lambda: reader.regions([listed[name] for name in censuses], every, by_colour)),
+        names,
+        reader.request.hints.unlabelled_value,
+    )
+    if stored:
+        return meaning.adapted(stored, evidence), []
+    legend, notes = meaning.decided(evidence)
+    return replace(legend, by_colour=by_colour), notes
+
+
+def _is_scan(image: object) -> bool:
+    """Say whether it is a medical volume, which is read in the body's own orientation."""
+    if not isinstance(image, Path):
+        return False
+    return image.is_dir() or getattr(formats.of(image), "NAME", "") in (nifti.NAME, dicom.NAME)
+
+
+def _class_names(request: Request, stored: Legend | OldLegend | None) -> dict[str, str]:
+    """Read the dataset.json in the data's folder, or beside its table or .npz."""
+    if request.path and request.path.is_dir():
+        return pairs.class_names(request.path)
+    if request.path is None or isinstance(stored, OldLegend):
+        return {}
+    return pairs.class_names(request.path.parent)
+
+
+def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int = 1) -> Data:
+    """Decode every pair, so that a bad one shows at once. `channel_files` is as in `Reading`."""
+    hints, read = request.hints, request.preprocessing
+    reading = read.reading if read else Reading(channel_files=channel_files)
+    if channel_files not in (1, reading.channel_files):
+        raise ValueError(
+            f"{request.path}: each sample has {channel_files} channel files, but those that the "
+            f"model was trained on had {reading.channel_files}"
+        )
+    reader = _Reader(request, reading, stored_legend(hints.facts) if hints.facts else None)
+    names = _class_names(request, reader.stored)
+    surveys, censuses = {}, {}
+    for name, listing in sorted(listed.items()):
+        found = each(partial(reader.look, listing), range(len(listing.names)), "checking masks")
+        surveys[name], censuses[name] = zip(*found, strict=True)
+    main = "train" if "train" in listed else min(listed)
+    with naming(request.path):
+        legend, notes = _legend(reader, listed, censuses, names)
+        if read is None:
+            alike = iter(agreed([sample for some in surveys.values() for sample in some]))
+            surveys = {name: tuple(next(alike) for _ in some) for name, some in surveys.items()}
+            named = [x for n in surveys for x in zip(listed[n].names, surveys[n], strict=True)]
+            read = replace(fitting.patched(named, request.size, hints.patch), reading=reading)
+            notes += fitting.described(read, surveys[main])
+    splits = {
+        name: MaskSplit(
+            listed[name].images,
+            np.array([legend.counts(mask) for mask in censuses[name]], np.int64),
+            read=read,
+            names=listed[name].names,
+            groups=listed[name].groups,
+            surveys=None if request.preprocessing else surveys[name],
+            masks=listed[name].masks,
+            legend=legend,
+        )
+        for name in surveys
+    }
+    volumes = len(read.size) == 3
+    headline = f"{sum(map(len, splits.values())):,} {'volumes' if volumes else 'images'} with masks"
+    if channel_files > 1:
+        headline += f", each from {channel_files} channel files"
+    return Data(
+        splits,
+        tuple(names.get(name, name) for name in legend.names),
+        read,
+        (headline, *notes),
+        {"pose": "learned"} if volumes and _is_scan(listed[main].images[0]) else {},
+        targets="mask",
+        facts={"legend": asdict(legend)},
+    )
+
+
+def load(request: Request, root: Path) -> Data:
+    """Read a tree in which `pairs.folders` finds some."""
+    folders = pairs.folders(root)
+    found = {name: pairs.paired(root, pair, request.axes) for name, pair in folders.items()}
+    if not found:
+        raise ValueError(
+            f"{root}: found no folder of images beside one of masks, such as images and masks, "
+            "images and labels, or imagesTr and labelsTr"
+        )
+    listed = {name: Listing.of(some.entries) for name, some in found.items()}
+    data = gathered(request, listed, max(some.channel_files for some in found.values()))
+    if unused := [path for some in found.values() for path in some.unused]:
+        spare = f"{len(unused):,} masks have no image, such as {unused[0]}"
+        return replace(data, warnings=(*data.warnings, spare))
+    return data

@@ -1,0 +1,256 @@
+"""A table with a row for each sample: its path and label, and perhaps its group and split."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from sanain_fast.data.dataset import Data, Request
+from sanain_fast.data.io import formats, sheet
+from sanain_fast.data.io.tree import composed
+from sanain_fast.data.preprocess.preprocessing import naming
+from sanain_fast.data.sources import amounts, cells, grouping, masked
+from sanain_fast.data.sources.files import Entry, gathered
+from sanain_fast.data.splits.split_names import split_of
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+_ROLES = ("path", "group", "split")
+_BETWEEN = "\t"  # the cells of a label that has several
+_COMMA_IN_NAMES = "comma_in_names"  # the fact that a comma does not separate a run's labels
+_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
+
+
+class _Table(NamedTuple):
+    listed: dict[str, list[Entry]]
+    targets: str
+    label_columns: list[str]
+    notes: list[str]
+    group_column: str | None  # as in `Data`
+
+
+def _has(header: Sequence[str], name: str) -> bool:
+    return sheet.column_key(name) in map(sheet.column_key, header)
+
+
+def _column(header: list[str], name: str, role: str) -> int:
+    keys, key = list(map(sheet.column_key, header)), sheet.column_key(name)
+    if keys.count(key) > 1:
+        raise ValueError(f"two columns are named {name!r}")
+    if key not in keys:
+        raise ValueError(
+            f"no column is named {name!r}, only {', '.join(map(repr, filter(None, header)))}; "
+            f"name the one to use with --{role}-column"
+        )
+    return keys.index(key)
+
+
+def _cells(rows: Iterable[sheet.Row], at: int) -> list[str]:
+    return [_plain(row[at]) if at < len(row) else "" for _, row in rows]
+
+
+def _without_identifiers(path: Path, names: list[str]) -> list[str]:
+    """Leave out columns such as patient_id, which are nothing to learn."""
+    header, lines = sheet.read(path, names)
+    rows = list(lines)
+    return [n for n in names if not grouping.identifies(n, _cells(rows, header.index(n)))]
+
+
+def _read(
+    path: Path, request: Request
+) -> tuple[list[str], dict[str, int], list[int], list[sheet.Row]]:
+    """Return the header, each role's column, the labels' columns and the rows.
+
+    Data for a trained model may lack the optional columns.
+    """
+    hints = request.hints
+    given = {role: getattr(hints, f"{role}_column") for role in _ROLES}
+    first, labels = given["path"] or "path", [hints.label_column or "label"]
+    header, rows = sheet.read(path, [first, *labels])
+    if not _has(header, labels[0]) and hints.targets != "class":
+        if hints.label_column:
+            labels = [name.strip() for name in hints.label_column.split(",")]
+        elif hints.targets in ("labels", "numbers"):
+            taken = [given[role] or role for role in _ROLES]
+            others = [name for name in header if name and not _has(taken, name)]
+            if others and not request.of_old_run:
+                others = _without_identifiers(path, others)
+            labels = others or labels
+        elif _has(header, "mask"):
+            labels = ["mask"]
+        header, rows = sheet.read(path, [first, *labels])
+    if given["group"] == grouping.NONE and not _has(header, grouping.NONE):
+        del given["group"]
+    columns = {
+        role: _column(header, name or role, role)
+        for role, name in given.items()
+        if role == "path" or _has(header, name or role) or (name and not request.preprocessing)
+    }
+    return header, columns, [_column(header, name, "label") for name in labels], list(rows)
+
+
+def _plain(name: str) -> str:
+    """Remove the differences that a sheet does not show, such as a no-break space."""
+    return " ".join(composed(name).split())
+
+
+def _file(folder: Path, cell: str) -> tuple[Path, str]:
+    """Return the file that a cell names, and one spelling of that name."""
+    name = PurePosixPath(cell.replace("\\", "/"))
+    # macOS writes accents apart from their letters, and takes both forms for one name.
+    forms = (str(name), *(unicodedata.normalize(form, str(name)) for form in ("NFC", "NFD")))
+    paths = (folder / form for form in forms)
+    if not (path := next((each for each in paths if formats.parted(each)[0].exists()), None)):
+        raise ValueError(f"there is no file {folder / name}; a path starts from the table's folder")
+    return path, composed(str(name))
+
+
+def _check_cell(role: str, cell: str) -> None:
+    if not cell:
+        raise ValueError(f"the {role} is empty; fill it in, or remove the row")
+    if {"\n", "\r", "\0"} & set(cell):
+        raise ValueError(f"the {role} {cell[:60]!r} is not one line of text")
+
+
+def _check_length(row: list[str], header: list[str]) -> None:
+    if any(row[len(header) :]):
+        raise ValueError("it has more cells than the header; quote text with a delimiter")
+
+
+def files(path: Path, columns: list[str], report: Callable[[Exception], None]) -> list[Path]:
+    """Return the files in the first of `columns` that a table has. A bad row goes to `report`."""
+    with naming(path):
+        name = next((n for n in columns if _has(sheet.read(path, [n])[0], n)), columns[0])
+        header, lines = sheet.read(path, [name])
+        at = _column(header, name, "path")
+        if not (rows := list(lines)):
+            raise ValueError("there are no rows under the header")
+    found = []
+    for line, row in rows:
+        try:
+            _check_length(row, header)
+            _check_cell("path", cell := row[at] if at < len(row) else "")
+            found.append(_file(path.parent, cell)[0])
+        except ValueError as error:
+            report(ValueError(f"{path}: line {line}: {error}"))
+    return list(dict.fromkeys(found))
+
+
+def _entry(folder: Path, row: dict[str, str], labels: list[str], kind: str) -> tuple[str, Entry]:
+    for role, cell in [*row.items(), *(("label", cell) for cell in labels if cell)]:
+        _check_cell(role, cell)
+    path, name = _file(folder, row["path"])
+    if (split := split_of(row.get("split", "train"))) is None:
+        raise ValueError(f"the split {row['split']!r} is not train, val or test")
+    label = _BETWEEN.join(map(_plain, labels))
+    if kind == "mask":
+        with naming(f"the mask of {name}"):
+            label = str(_file(folder, labels[0])[0])
+    return split, Entry(path, name, label, _plain(row["group"]) if "group" in row else None)
+
+
+def _spelling(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return sheet.column_key(text)
+
+
+def _doubts(role: str, values: Iterable[str]) -> list[str]:
+    """Warn of values that a slip may have made into a class or a group of their own."""
+    first: dict[str | float, str] = {}
+    for value in sorted(values):
+        if value.lower() in _NO_VALUE:
+            return [f"the {role} {value!r} is taken as a name, not as a missing value"]
+        if first.setdefault(key := _spelling(value), value) != value:
+            return [f"{first[key]!r} and {value!r} are taken as different {role}s"]
+    return []
+
+
+def _listing(path: Path, request: Request) -> _Table:
+    header, columns, places, rows = _read(path, request)
+    if not rows:
+        raise ValueError("there are no rows under the header")
+    for _, row in rows:
+        row += [""] * (len(header) - len(row))
+    given, names = [[row[at] for at in places] for _, row in rows], [header[at] for at in places]
+    kind = request.hints.targets or cells.kind_of(given, path.parent)
+    spare = {
+        name: at
+        for at, name in enumerate(header)
+        if name and at not in (*columns.values(), *places)
+    }
+    notes, group_column = [], None
+    if request.seeks_groups and "group" not in columns:
+        group_column = grouping.chosen({name: _cells(rows, at) for name, at in spare.items()})
+    if group_column:
+        columns["group"] = _column(header, group_column, "group")
+        del spare[group_column]
+        notes.append(grouping.note(group_column))
+    if spare:
+        notes.append(f"columns not used: {', '.join(spare)}")
+    listed: dict[str, list[Entry]] = {}
+    labels: dict[str, tuple[str, int]] = {}
+    for (line, row), own in zip(rows, given, strict=True):
+        with naming(f"line {line}"):
+            _check_length(row, header)
+            split, entry = _entry(path.parent, {r: row[at] for r, at in columns.items()}, own, kind)
+            cells.check(kind, own, names)
+            label, earlier = labels.setdefault(entry.name, (entry.label, line))
+            if label != entry.label:
+                raise ValueError(
+                    f"{entry.name} is {entry.label!r}, but {label!r} on line {earlier}"
+                )
+        listed.setdefault(split, []).append(entry)
+    for entries in listed.values():  # as a folder has them, so that sorting the rows is harmless
+        entries.sort(key=lambda entry: (entry.label, entry.name.split("/")))
+    return _Table(listed, kind, names, notes, group_column)
+
+
+def _with_classes(request: Request, table: _Table, classes: tuple[str, ...]) -> Data:
+    listed, hint = table.listed, ""
+    if not any(math.isnan(amounts.number(name)) for name in classes):
+        hint = f"; {cells.IF_AMOUNTS}"
+    if request.preprocessing is None and "train" in listed:
+        for name in sorted({*classes} - {entry.label for entry in listed["train"]}):
+            raise ValueError(f"{request.path}: the class {name!r} has no rows to train on{hint}")
+    doubts = _doubts("label", classes)
+    if request.hints.targets is None:
+        doubts += cells.numbered_classes(classes)
+    return replace(gathered(request, listed, classes), warnings=tuple(doubts))
+
+
+def _with_rows(request: Request, table: _Table, distinct: tuple[str, ...]) -> Data:
+    with naming(request.path):
+        rows = [label.split(_BETWEEN) for label in distinct]
+        if request.preprocessing:  # a trained model, whose own table has settled it
+            commas = not request.hints.facts.get(_COMMA_IN_NAMES)
+        else:
+            commas = table.targets == "labels" and cells.commas_separate(rows)
+        names, matrix = cells.matrix(table.targets, rows, table.label_columns, commas)
+    data = gathered(request, table.listed, distinct)
+    splits = {name: replace(s, labels=matrix[s.labels]) for name, s in data.splits.items()}
+    doubts = tuple(_doubts("label", names))
+    data = replace(data, splits=splits, classes=names, targets=table.targets, warnings=doubts)
+    if table.targets == "labels" and any("," in name for name in names):
+        return replace(data, facts={_COMMA_IN_NAMES: True})
+    return data
+
+
+def load(request: Request) -> Data:
+    path = request.path
+    if path is None or path.is_dir():
+        raise ValueError(f"--data table:PATH needs a CSV file, got {path or 'none'}")
+    with naming(path):
+        table = _listing(path, request)
+    entries = [entry for each in table.listed.values() for entry in each]
+    if table.targets == "mask":
+        listed = {name: masked.Listing.of(some) for name, some in table.listed.items()}
+        data = masked.gathered(request, listed)
+    else:
+        make = _with_classes if table.targets == "class" else _with_rows
+        data = make(request, table, tuple(sorted({entry.label for entry in entries})))
+    doubts = _doubts("group", {entry.group for entry in entries if entry.group})
+    notes, warnings = (*table.notes, *data.notes), (*data.warnings, *doubts)
+    return replace(data, notes=notes, warnings=warnings, group_column=table.group_column)

@@ -1,0 +1,3 @@
+from tests.cli.conftest import narrow, no_reports
+
+__all__ = ["narrow", "no_reports"]
