@@ -38,20 +38,20 @@ class ChainPlan {
   template <typename Body>
   static void for_operands(const Link& link, Body body) {
     body(link.input);
-    if (link.summand >= 0) body(link.summand);
+    if (link.residual >= 0) body(link.residual);
   }
 
-  // Joining. A pass has these steps in this order, and two passes join if theirs do not overlap.
+  // Joining. A call has these steps in this order, and two calls join if theirs do not overlap.
 
   enum Step { kNorm = 1, kSum = 2, kActivation = 4, kPool = 8 };
 
   static int steps(const Fieldwise& f, const Link& link, Pool pool) {
-    return kNorm * (f.weight || f.bias || f.mean) | kSum * (link.summand >= 0) |
+    return kNorm * (f.weight || f.bias || f.mean) | kSum * (link.residual >= 0) |
            kActivation * (f.activation != Activation::none) | kPool * (pool != Pool::none);
   }
 
   static int steps(const Link& link) {
-    if (const auto* conv = std::get_if<ConvPass>(&link.call))
+    if (const auto* conv = std::get_if<ConvCall>(&link.call))
       return steps(conv->epilogue, link, conv->pool);
     const FieldNorm& call = std::get<FieldNorm>(link.call);
     return steps(call.fieldwise(), link, call.pool);
@@ -76,11 +76,11 @@ class ChainPlan {
       if (added & kNorm)
         to.weight = next->weight, to.bias = next->bias, to.mean = next->mean,
         to.variance = next->variance, to.eps = next->eps;
-      if (added & kSum) first.summand = second.summand;
+      if (added & kSum) first.residual = second.residual;
       if (added & kActivation) to.activation = next->activation;
       pool = next->pool, first.output = second.output;
     };
-    if (auto* conv = std::get_if<ConvPass>(&first.call)) {
+    if (auto* conv = std::get_if<ConvCall>(&first.call)) {
       if (!by_channel(*next) || conv->form->target_size != next->field_size) return false;
       if (all & kPool && (all & kSum || !pools_in_pieces(next->size))) return false;
       take(conv->epilogue, conv->pool);
@@ -98,13 +98,13 @@ class ChainPlan {
   // Makes `first` the convolution `second`, with itself as the prologue, if it can.
   static bool prepend(Link& first, const Link& second) {
     const auto* norm = std::get_if<FieldNorm>(&first.call);
-    const auto* conv = std::get_if<ConvPass>(&second.call);
+    const auto* conv = std::get_if<ConvCall>(&second.call);
     if (!norm || !conv || steps(first) & (kSum | kPool) || !by_channel(*norm) ||
         conv->form->source_size != norm->field_size)
       return false;
-    ConvPass pass = *conv;
-    pass.input_prologue = norm->fieldwise();
-    first = {pass, first.input, second.summand, second.output};
+    ConvCall call = *conv;
+    call.input_prologue = norm->fieldwise();
+    first = {call, first.input, second.residual, second.output};
     return true;
   }
 

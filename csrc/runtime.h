@@ -12,7 +12,7 @@ std::vector<std::string> instruction_sets();
 const std::string& instruction_set();
 void use_instruction_set(const std::string& name);
 
-// Whether products of bfloat16 are wanted where a pass offers them. They are faster with AMD's
+// Whether products of bfloat16 are wanted where a call offers them. They are faster with AMD's
 // AVX512-BF16. The portable variant emulates them on request, for the tests.
 bool takes_half_products();
 void emulate_half_products(bool emulate);

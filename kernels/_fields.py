@@ -63,10 +63,10 @@ def coefficients(
 
 @inline
 def load_tile(
-    x: tl.tensor, residual: tl.tensor, offset: tl.tensor, mask: tl.tensor, affine: tl.tuple
+    x: tl.tensor, residual: tl.tensor, offset: tl.tensor, mask: tl.tensor, norm: tl.tuple
 ) -> tl.tuple:
     """Return the normalised input, and the input of the activation."""
-    centre, unit, gain, shift = affine
+    centre, unit, gain, shift = norm
     centred = tl.load(x + offset, mask, 0).to(centre.dtype) - centre
     z = centred * gain + shift
     if residual is not None:

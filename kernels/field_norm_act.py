@@ -1,4 +1,4 @@
-"""Per-field norm, residual, activation and pooling in one pass, and their gradients.
+"""Per-field norm, residual, activation and pooling in one kernel, and their gradients.
 
 Feature maps are [rows, channels] in memory, where a row is one pixel of one sample. An image is
 a volume one slice deep. `_fields` describes a tile.
@@ -113,14 +113,14 @@ def field_norm_act_forward(
     """Write `y` or, given `winners`, the place in each window of its largest value."""
     split, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
     columns = (channel, has_channel, packs * PACK)
-    affine = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
+    norm = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
     sizes = (depth, height, width)
     halves, windows = _pooling(sizes)
     for start in range(split * run, tl.minimum(split * run + run, rows), ROWS):
         row = start + tl.arange(0, ROWS)
         out, mask = locate(row, row < rows, columns)
         if POOL == "none":
-            z = load_tile(x, residual, out, mask, affine)[1]
+            z = load_tile(x, residual, out, mask, norm)[1]
             result = activate(z, table, samples, ACTIVATION)
         else:
             corner = 2 * _ravel(unravel(row % _volume(halves), halves, 3), sizes)
@@ -129,7 +129,7 @@ def field_norm_act_forward(
             winner = tl.zeros([ROWS, LANES], tl.int32)
             for place in range(_volume(windows)):
                 source = corner + _ravel(unravel(place, windows, 3), sizes)
-                z = load_tile(x, residual, locate(source, row < rows, columns)[0], mask, affine)[1]
+                z = load_tile(x, residual, locate(source, row < rows, columns)[0], mask, norm)[1]
                 values = activate(z, table, samples, ACTIVATION)
                 if POOL == "max":
                     wins = (values > result) | (values != values)
@@ -158,7 +158,7 @@ def field_norm_act_backward(
     """`to_weight` and `to_bias` are inputs: with them, `to_x` allows for batch statistics."""
     split, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
     columns = (channel, has_channel, packs * PACK)
-    affine = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
+    norm = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
     invariant = has_channel & (channel % step == 0)
     if to_weight is not None:
         by_variance = per_field(to_weight, 0, channel // size, has_channel, WIDE) / rows / size
@@ -168,7 +168,7 @@ def field_norm_act_backward(
     for start in range(split * run, tl.minimum(split * run + run, rows), ROWS):
         row = start + tl.arange(0, ROWS)
         offset, mask = locate(row, row < rows, columns)
-        normalised, z = load_tile(x, residual, offset, mask, affine)
+        normalised, z = load_tile(x, residual, offset, mask, norm)
         if POOL == "none":
             seeds = tl.load(grad + offset, mask, 0).to(WIDE)
         else:
@@ -182,7 +182,7 @@ def field_norm_act_backward(
         if to_x is not None:
             if to_weight is not None:
                 to_z -= by_mean[None, :] + by_variance[None, :] * normalised
-            tl.store(to_x + offset, to_z * affine[2], mask)
+            tl.store(to_x + offset, to_z * norm[2], mask)
 
     if partials is not None:
         runs = tl.cdiv(rows, run).to(tl.int64)

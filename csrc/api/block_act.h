@@ -1,6 +1,6 @@
 #pragma once
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 
@@ -15,7 +15,7 @@ struct Block {
 };
 
 struct BlockAct {
-  Affine input;
+  ScaleShift input;
   Index block_count, outputs, gate_count;
   const Block* blocks;
   const void *offset, *gates;  // or null
@@ -23,8 +23,8 @@ struct BlockAct {
 
 struct BlockActGrads {
   const void* y;
-  AffineGrads input;
-  void *offset, *gates;  // the last may be null
+  ScaleShiftGrads input;
+  void *offset, *gates;  // `gates` may be null
 };
 
 SANAIN_KERNEL(void block_act(const BlockAct&, void* y, int threads))

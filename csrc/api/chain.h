@@ -21,8 +21,8 @@ struct ChainMap {
 
 // One kernel's call. Its batch and its maps are filled in as it runs.
 struct Link {
-  std::variant<ConvPass, FieldNorm, Upsampling> call;
-  int input, summand, output;  // numbers of maps. There may be no summand, which is -1.
+  std::variant<ConvCall, FieldNorm, Upsampling> call;
+  int input, residual, output;  // numbers of maps. There may be no residual, which is -1.
 };
 
 // Links that follow each other. A worker takes `samples` at a time through them all, so that a map

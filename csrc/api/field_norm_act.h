@@ -24,7 +24,7 @@ struct FieldNorm {
 
 struct FieldNormGrads {
   const void* y;
-  void *x, *weight, *bias, *residual;  // the last may be null
+  void *x, *weight, *bias, *residual;  // `residual` may be null
 };
 
 // Without y, it only takes the statistics.

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 
 struct FourierAct {
-  Affine input;
+  ScaleShift input;
   Index size_in, samples, size_out;
   Function function;
   const void* to_samples;    // [samples, size_in]
@@ -13,7 +13,7 @@ struct FourierAct {
 };
 
 SANAIN_KERNEL(void fourier_act(const FourierAct&, void* y, int threads))
-SANAIN_KERNEL(void fourier_act_backward(const FourierAct&, const void* y_grad, const AffineGrads&,
-                                        int threads))
+SANAIN_KERNEL(void fourier_act_backward(const FourierAct&, const void* y_grad,
+                                        const ScaleShiftGrads&, int threads))
 
 }  // namespace sanain

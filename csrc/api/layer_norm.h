@@ -1,17 +1,17 @@
 #pragma once
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 
 struct LayerNorm {
-  Affine input;  // here the scale and shift come after the norm, and there is no residual
+  ScaleShift input;  // here the scale and shift come after the norm, and there is no residual
   const void* direction;
   double eps;
 };
 
 SANAIN_KERNEL(void layer_norm(const LayerNorm&, void* y, int threads))
-SANAIN_KERNEL(void layer_norm_backward(const LayerNorm&, const void* y_grad, const AffineGrads&,
+SANAIN_KERNEL(void layer_norm_backward(const LayerNorm&, const void* y_grad, const ScaleShiftGrads&,
                                        int threads))
 
 }  // namespace sanain

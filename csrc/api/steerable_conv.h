@@ -9,8 +9,8 @@ namespace sanain {
 
 // The tables of sanain_fast/ops/native/forms.py, which explains them.
 struct HarmonicForm {
-  using Term = std::tuple<int, int, double>;        // component and stencil, or row and -1; factor
-  using Block = std::tuple<int, int>;               // products, rows
+  using Term = std::tuple<int, int, double>;  // component, stencil, factor; or row, -1, factor
+  using Block = std::tuple<int, int>;         // products, rows
   using Entry = std::tuple<int, int, int, double>;  // filter, product, row, factor
 
   Extent shape;  // of a stencil
@@ -34,14 +34,16 @@ struct HarmonicForm {
   }
 };
 
-// A layer's matrices, kept for later passes. They never change, so passes may share them.
+// A layer's matrices, kept for later calls. They never change, so calls may share them.
 struct PackedWeights {
   std::vector<std::uint64_t> key;  // their layout, and a hash of the weights
   std::unique_ptr<char[]> memory;
 };
 
-// One pass of a convolution. Backward, it is given the adjoint form and the output's gradient.
-struct ConvPass {
+// One run of the kernel. It convolves `input` into `output`, or takes the weights' gradient of
+// Σ output · partner, or both. A layer's backward pass is such a run too: of the adjoint form, with
+// the output's gradient as `input` and the layer's input as `partner`.
+struct ConvCall {
   const HarmonicForm* form;
   Index batch, groups;
   Index fields_in, fields_out;  // of one group
@@ -58,15 +60,15 @@ struct ConvPass {
   const void* bias;     // one an output channel, or null
   void* output;         // or null
   const void* partner;  // shaped like the output, or null
-  void* weight_grad;    // with `partner`: the gradient of Σ output · partner
-  Fieldwise input_prologue, partner_prologue;
+  void* weight_grad;    // given with `partner`
+  Fieldwise input_prologue, partner_prologue;  // applied to each as it is read
   // Null, or matrices to use if they are still right. Otherwise new ones take their place.
   std::shared_ptr<PackedWeights>* kept;
-  // Without a partner, the output may go on through these. `size_out` is its size before the pool.
+  // Applied to the output, if there is no partner. `size_out` is the size before pooling.
   Fieldwise epilogue{};
-  Pool pool = Pool::none;  // only where no size but 1 is odd
+  Pool pool = Pool::none;  // each size must then be even, or 1
 };
 
-SANAIN_KERNEL(void steerable_conv(const ConvPass&, int threads))
+SANAIN_KERNEL(void steerable_conv(const ConvCall&, int threads))
 
 }  // namespace sanain

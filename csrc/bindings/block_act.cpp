@@ -1,6 +1,6 @@
 #include "../api/block_act.h"
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 namespace {
@@ -13,11 +13,11 @@ void block_act(Array x, Array scale, Array shift, Array residual, Table blocks, 
                Array gates, Array y, Array x_grad, Array scale_grad, Array shift_grad,
                Array residual_grad, Array offset_grad, Array gates_grad, int threads) {
   const Arrays data(x);
-  const BlockAct call{affine(data, x, scale, shift, residual), Index(blocks.shape(0)),
+  const BlockAct call{scale_shift(data, x, scale, shift, residual), Index(blocks.shape(0)),
                       Index(y.shape(1)), gates.is_valid() ? Index(gates.shape(1)) : 0,
                       reinterpret_cast<const Block*>(blocks.data()), data(offset), data(gates)};
   const BlockActGrads grads{data(y),
-                            affine_grads(data, x_grad, scale_grad, shift_grad, residual_grad),
+                            scale_shift_grads(data, x_grad, scale_grad, shift_grad, residual_grad),
                             data(offset_grad), data.fresh(gates_grad)};
   nb::gil_scoped_release released;
   if (x_grad.is_valid())

@@ -59,17 +59,17 @@ class ChainBuilder {
                   size[a] == room / stride[a] + 1,
               "a convolution's size must follow from its input, stride and padding");
     }
-    ConvPass pass{};
-    pass.form = &form, pass.groups = groups, pass.filters = filters;
-    pass.fields_in = fields_in, pass.fields_out = fields / groups;
-    pass.size_in = x.size, pass.size_out = size;
-    pass.stride = stride, pass.padding = padding, pass.spread = {1, 1, 1}, pass.dilation = dilation;
-    pass.weight_step_in = filters, pass.weight_step_out = fields_in * filters;
-    pass.halves = maps_.halves();
-    pass.half_products = half_products && pass.halves && takes_half_products();
-    pass.weight = hold(weight), pass.bias = hold(bias), pass.kept = &kept_.emplace_back(kept);
+    ConvCall call{};
+    call.form = &form, call.groups = groups, call.filters = filters;
+    call.fields_in = fields_in, call.fields_out = fields / groups;
+    call.size_in = x.size, call.size_out = size;
+    call.stride = stride, call.padding = padding, call.spread = {1, 1, 1}, call.dilation = dilation;
+    call.weight_step_in = filters, call.weight_step_out = fields_in * filters;
+    call.halves = maps_.halves();
+    call.half_products = half_products && call.halves && takes_half_products();
+    call.weight = hold(weight), call.bias = hold(bias), call.kept = &kept_.emplace_back(kept);
     given_.push_back(kept);  // Python may own it, so it must outlast the release of the lock
-    add({pass, input, -1}, {fields * form.target_size, size});
+    add({call, input, -1}, {fields * form.target_size, size});
   }
 
   void field_norm_act(int input, int residual, Index field_size, bool shift_all, double eps,

@@ -16,8 +16,7 @@ CopyMoments moments_call(const Array& outputs, const Array& target) {
 void moments(Array outputs, Array target, Array mean, Array variance, Array entropy, int threads) {
   const Arrays data(outputs);
   SANAIN_PICK(copy_moments, data.doubles())(
-      moments_call(outputs, target), data(mean), data(variance), data(entropy),
-      threads);
+      moments_call(outputs, target), data(mean), data(variance), data(entropy), threads);
 }
 
 void moments_backward(Array outputs, Array target, Array mean_grad, Array variance_grad,
@@ -29,8 +28,8 @@ void moments_backward(Array outputs, Array target, Array mean_grad, Array varian
 }
 
 const Binding binding([](nb::module_& module) {
-  define(module, "moments", moments);
-  define(module, "moments_backward", moments_backward);
+  define(module, "copy_moments", moments);
+  define(module, "copy_moments_backward", moments_backward);
 });
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "../api/fourier_act.h"
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 namespace {
@@ -10,10 +10,10 @@ void fourier_act(Array x, Array scale, Array shift, Array residual, Array to_sam
                  Array from_samples, int function, Array y, Array x_grad, Array scale_grad,
                  Array shift_grad, Array residual_grad, int threads) {
   const Arrays data(x);
-  const FourierAct call{affine(data, x, scale, shift, residual), Index(to_samples.shape(1)),
+  const FourierAct call{scale_shift(data, x, scale, shift, residual), Index(to_samples.shape(1)),
                         Index(to_samples.shape(0)), Index(from_samples.shape(0)),
                         Function(function), data(to_samples), data(from_samples)};
-  const AffineGrads grads = affine_grads(data, x_grad, scale_grad, shift_grad, residual_grad);
+  const auto grads = scale_shift_grads(data, x_grad, scale_grad, shift_grad, residual_grad);
   nb::gil_scoped_release released;
   if (x_grad.is_valid())
     return SANAIN_PICK(fourier_act_backward, data.doubles())(call, data(y), grads, threads);

@@ -1,6 +1,6 @@
 #include "../api/layer_norm.h"
 
-#include "affine.h"
+#include "scale_shift.h"
 
 namespace sanain {
 namespace {
@@ -9,8 +9,8 @@ namespace {
 void layer_norm(Array x, Array direction, Array weight, Array bias, double eps, Array y,
                 Array x_grad, Array weight_grad, Array bias_grad, int threads) {
   const Arrays data(x);
-  const LayerNorm call{affine(data, x, weight, bias, {}), data(direction), eps};
-  const AffineGrads grads = affine_grads(data, x_grad, weight_grad, bias_grad, {});
+  const LayerNorm call{scale_shift(data, x, weight, bias, {}), data(direction), eps};
+  const ScaleShiftGrads grads = scale_shift_grads(data, x_grad, weight_grad, bias_grad, {});
   nb::gil_scoped_release released;
   if (x_grad.is_valid())
     return SANAIN_PICK(layer_norm_backward, data.doubles())(call, data(y), grads, threads);

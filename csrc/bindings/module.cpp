@@ -1,17 +1,17 @@
 // The module sanain_fast._native. Each op's functions come from a file beside this one.
-#include "../pool.h"
+#include "../recycler.h"
 #include "binding.h"
 
 namespace sanain {
 namespace {
 
-// Returns a tensor of bfloat16, float or double in the pool's memory, or None.
-nb::object pooled(const std::vector<std::size_t>& shape, std::size_t item_bytes) {
+// Returns a tensor of bfloat16, float or double in recycled memory, or None.
+nb::object recycled(const std::vector<std::size_t>& shape, std::size_t item_bytes) {
   std::size_t bytes = item_bytes;
   for (std::size_t size : shape) bytes *= size;
-  void* data = pool::take(bytes);
+  void* data = recycler::take(bytes);
   if (!data) return nb::none();
-  const nb::capsule owner(data, pool::give_back);
+  const nb::capsule owner(data, recycler::give_back);
   const auto type = item_bytes == 2   ? kBfloat16
                     : item_bytes == 4 ? nb::dtype<float>()
                                       : nb::dtype<double>();
@@ -30,7 +30,7 @@ NB_MODULE(_native, module) {
   module.def("use_instruction_set", use_instruction_set);
   module.def("takes_half_products", takes_half_products);
   module.def("emulate_half_products", emulate_half_products);
-  module.def("pooled", pooled);
+  module.def("recycled", recycled);
 #ifdef SANAIN_GOMP
   module.attr("threaded") = true;
 #else

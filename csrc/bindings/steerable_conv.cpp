@@ -9,7 +9,7 @@ namespace {
 
 using Kept = std::shared_ptr<PackedWeights>;
 
-// With `keep`, it returns the matrices, which a later pass of the same form can be given as `kept`.
+// With `keep`, it returns the matrices, which a later call of the same form can be given as `kept`.
 Kept conv(const HarmonicForm& form, bool transposed, Index groups, Extent stride, Extent padding,
           Extent spread, Index dilation, Array input, Array output, Array partner, Array weight,
           Array bias, Array weight_grad, Array gain, Array shift, Array mean, Array variance,
@@ -19,7 +19,7 @@ Kept conv(const HarmonicForm& form, bool transposed, Index groups, Extent stride
       {data(gain), data(shift), data(mean), data(variance), eps, Activation(activation)}, {}};
   const Index fields[] = {Index(weight.shape(0)) / groups, Index(weight.shape(1))};
   const Index steps[] = {Index(weight.shape(1) * weight.shape(2)), Index(weight.shape(2))};
-  const ConvPass pass{&form, Index(input.shape(0)), groups, fields[!transposed], fields[transposed],
+  const ConvCall call{&form, Index(input.shape(0)), groups, fields[!transposed], fields[transposed],
                       spatial(input), spatial(output.is_valid() ? output : partner),
                       stride, padding, spread, dilation, Index(weight.shape(2)),
                       steps[!transposed], steps[transposed],
@@ -29,7 +29,7 @@ Kept conv(const HarmonicForm& form, bool transposed, Index groups, Extent stride
                       keep ? &kept : nullptr};
   Kept given = kept;  // Python may own it, so it must outlast the release of the lock
   nb::gil_scoped_release released;
-  SANAIN_PICK(steerable_conv, data.doubles())(pass, threads);
+  SANAIN_PICK(steerable_conv, data.doubles())(call, threads);
   return kept;
 }
 

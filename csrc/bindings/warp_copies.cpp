@@ -42,20 +42,12 @@ void cuda_warp_backward(Array x, Array scale, Array grad, Array x_grad, Array sc
 }
 #endif
 
-// Defines a warp, whose last argument may be left out.
-template <typename Function, std::size_t... Others>
-void define_warp(nb::module_& module, const char* name, Function function,
-                 std::index_sequence<Others...>) {
-  module.def(name, function, (void(Others), nb::arg().noconvert().none())...,
-             nb::arg("reflect") = false);
-}
-
 const Binding binding([](nb::module_& module) {
-  define_warp(module, "warp", warp, std::make_index_sequence<4>());
-  define_warp(module, "warp_backward", warp_backward, std::make_index_sequence<6>());
+  define(module, "warp", warp);
+  define(module, "warp_backward", warp_backward);
 #ifdef SANAIN_CUDA
-  define_warp(module, "cuda_warp", cuda_warp, std::make_index_sequence<4>());
-  define_warp(module, "cuda_warp_backward", cuda_warp_backward, std::make_index_sequence<6>());
+  define(module, "cuda_warp", cuda_warp);
+  define(module, "cuda_warp_backward", cuda_warp_backward);
 #endif
 });
 

@@ -1,10 +1,10 @@
 // block_act: x [batch, channels, pixels] to y [batch, outputs, pixels]. A worker takes a piece of
 // one sample through every block, since blocks may share channels. What a block computes once a
-// pixel, such as its gate, stays on the stack while its channels pass by.
+// pixel, such as its gate, stays on the stack while its channels are read.
 #include "../api/block_act.h"
 
-#include "affine.h"
-#include "functions.h"
+#include "simd/functions.h"
+#include "simd/scale_shift.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -16,7 +16,7 @@ using Run = Vec[kPiece / kLanes];
 // One block on one piece. Its bodies get (vector, first pixel, pixels).
 class Work {
  public:
-  Work(const BlockAct& call, const Piece& piece, Index index)
+  Work(const BlockAct& call, const FlatPiece& piece, Index index)
       : block(call.blocks[index]), call_(call), piece_(piece),
         offset_(entry(call.offset, index, 0)) {}
 
@@ -75,7 +75,7 @@ class Work {
 
  private:
   const BlockAct& call_;
-  const Piece piece_;
+  const FlatPiece piece_;
   const real offset_;
 };
 
@@ -120,7 +120,7 @@ class Backward {
     return 3 * call.input.channels + call.block_count + call.gate_count;
   }
 
-  Backward(const BlockAct& call, const BlockActGrads& grads, const Piece& piece, real* sums)
+  Backward(const BlockAct& call, const BlockActGrads& grads, const FlatPiece& piece, real* sums)
       : call_(call), grads_(grads), piece_(piece), channels_(call.input.channels), sums_(sums),
         reached_(sums + 2 * channels_ + call.block_count) {
     std::fill_n(sums, sums_size(call), real(0));
@@ -149,7 +149,7 @@ class Backward {
   template <typename Grad>
   SANAIN_INLINE double send(const Work& work, Index c, Grad grad) {
     const Channel z(call_.input, piece_, c);
-    const AffineGrads grads = grads_.input;
+    const ScaleShiftGrads grads = grads_.input;
     const bool add = std::exchange(reached_[c], 1);
     Vec scale{}, shift{};
     work.each([&](Index v, Index i, int n) __attribute__((always_inline)) {
@@ -245,7 +245,7 @@ class Backward {
 
   const BlockAct& call_;
   const BlockActGrads& grads_;
-  const Piece piece_;
+  const FlatPiece piece_;
   const Index channels_;
   real *sums_, *reached_;
 };
@@ -256,7 +256,7 @@ void block_act(const BlockAct& call, void* y, int threads) {
   const Pieces pieces(call.input, kPiece);
   const Index pixels = call.input.pixels;
   parallel_for(pieces.count(), threads, [&](int, Index p) {
-    const Piece piece = pieces[p];
+    const FlatPiece piece = pieces[p];
     real* to = reals(y) + place(piece, 0, call.outputs, pixels);
     for (Index index = 0; index < call.block_count; ++index) {
       const Work work(call, piece, index);

@@ -3,8 +3,8 @@
 
 #include <exception>
 
-#include "conv_prepared.h"
-#include "parallel.h"
+#include "conv/prepared.h"
+#include "simd/parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -12,20 +12,20 @@ namespace {
 // Returns a link's kernel for so many samples, which `threads_each` will share.
 PreparedConv prepare(const Chain& chain, const Link& link, Index samples, int threads_each,
                      int threads) {
-  if (const auto* given = std::get_if<ConvPass>(&link.call)) {
-    ConvPass pass = *given;
-    pass.batch = samples, pass.output = chain.maps[link.output].data;
-    return prepare_conv(pass, threads_each, threads);
+  if (const auto* given = std::get_if<ConvCall>(&link.call)) {
+    ConvCall call = *given;
+    call.batch = samples, call.output = chain.maps[link.output].data;
+    return prepare_conv(call, threads_each, threads);
   }
   if (const auto* given = std::get_if<FieldNorm>(&link.call))
     return [=](const ConvMaps& maps) {
       FieldNorm call = *given;
-      call.batch = samples, call.x = maps.input, call.residual = maps.summand;
+      call.batch = samples, call.x = maps.input, call.residual = maps.residual;
       field_norm_act(call, maps.output, threads_each);
     };
   return [=, &link, planes = samples * chain.maps[link.input].channels](const ConvMaps& maps) {
     Upsampling call = std::get<Upsampling>(link.call);
-    call.planes = planes, call.from = maps.input, call.skip = maps.summand, call.to = maps.output;
+    call.planes = planes, call.from = maps.input, call.skip = maps.residual, call.to = maps.output;
     upsample(call, threads_each);
   };
 }
@@ -37,7 +37,7 @@ ConvMaps maps_of(const Chain& chain, const Link& link, int worker, Index first_s
     return map.data + (map.own ? worker * chain.own_step
                                : first_sample * map.elements() * chain.element_bytes);
   };
-  return {data(link.input), data(link.summand), data(link.output)};
+  return {data(link.input), data(link.residual), data(link.output)};
 }
 
 void run_by_samples(const Chain& chain, const Leg& leg, int threads) {

@@ -3,7 +3,7 @@
 // in double precision, so x is read from memory once and a large mean costs no accuracy.
 #include "../api/channel_moments.h"
 
-#include "parallel.h"
+#include "simd/parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "../api/copy_moments.h"
-#include "parallel.h"
+#include "simd/parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -74,7 +74,8 @@ void copy_moments_backward(const CopyMoments& call, const void* mean_grad,
       for (Index k = 0; k < call.copies; ++k) {
         const double offset = s.pooled[k * call.classes + c] - s.mean[c];
         const double grad = shared + 2 * offset * static_cast<const real*>(variance_grad)[at];
-        real* map = static_cast<real*>(outputs_grad) + (k * call.batch * call.classes + at) * call.pixels;
+        real* map =
+            static_cast<real*>(outputs_grad) + (k * call.batch * call.classes + at) * call.pixels;
         std::fill_n(map, call.pixels, real(grad / (call.copies * call.pixels)));
       }
     }

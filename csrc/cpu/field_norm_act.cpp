@@ -1,20 +1,18 @@
 // field_norm_act on x [batch, fields, field_size, pixels]. An item is one field of one sample.
 //
-// With batch statistics each direction has two passes: sums over the batch, then the result. They
-// run over a few fields at a time, so that the second finds its input in the cache. The backward
+// With batch statistics each pass has two parts: sums over the batch, then the result. They run
+// over a few fields at a time, so that the second finds its input in the cache. The backward
 // pass recomputes the activation's input from x.
 #include "../api/field_norm_act.h"
-#include "activation.h"
-#include "parallel.h"
-#include "pooling.h"
+#include "simd/activation.h"
+#include "simd/parallel.h"
+#include "simd/pooling.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
 
 // Sums run in `real` over at most this many elements, which fit the L1 cache, and then in double.
 constexpr Index kRun = 2048;
-
-using Affine = FieldLine;  // the activation's input is that of x, plus the residual
 
 struct Sums {
   double first = 0, second = 0;
@@ -72,7 +70,7 @@ class Fields {
         weight_grad[f] = real(sums.second * inverse_spread(norm, f));
       }
       for_items(first, last, [&](int, Index f, Index b) {
-        const Affine a = affine(f);
+        const FieldLine a = line(f);
         const double share = call_.batch_stats ? double(a.scale) / call_.batch : 0;
         const real slope = real(share * weight_grad[f] * inverse_spread(norm, f) / length_);
         const Index at = start(f, b);
@@ -114,10 +112,10 @@ class Fields {
     sized(std::integral_constant<Activation, Activation::relu>{});
   }
 
-  // Calls body(activation, offset, length, affine) for the runs of [at, at + length) that share
-  // an affine map. `at` counts from the start of the item.
+  // Calls body(activation, offset, length, line) for the runs of [at, at + length) that share a
+  // `FieldLine`. `at` counts from the start of the item.
   template <typename Body>
-  void for_runs(Index at, Index length, const Affine& a, Body body) const {
+  void for_runs(Index at, Index length, const FieldLine& a, Body body) const {
     for (const Index end = at + length; at < end;) {
       const Index count = std::min({kRun, end - at, at < shifted_ ? shifted_ - at : kRun});
       const auto run = [&](auto kind) { body(kind, at, count, at < shifted_ ? a : a.rest()); };
@@ -141,7 +139,7 @@ class Fields {
     return sums;
   }
 
-  Affine affine(Index f) const { return Affine::of(call_.fieldwise(), f); }
+  FieldLine line(Index f) const { return FieldLine::of(call_.fieldwise(), f); }
 
   void take_statistics(Index first, Index last) {
     for_items(first, last, [&](int, Index f, Index b) {
@@ -172,10 +170,10 @@ class Fields {
   struct Input {
     Map x, residual;
 
-    SANAIN_INLINE Vec centred(Index i, int n, const Affine& a) const {
+    SANAIN_INLINE Vec centred(Index i, int n, const FieldLine& a) const {
       return x.load(i, n) - a.mean;
     }
-    SANAIN_INLINE Vec inner(Index i, int n, const Affine& a) const {
+    SANAIN_INLINE Vec inner(Index i, int n, const FieldLine& a) const {
       const Vec v = centred(i, n, a) * a.scale + a.shift;
       return residual ? v + residual.load(i, n) : v;
     }
@@ -187,10 +185,10 @@ class Fields {
   }
 
   // Writes planes_ activated planes, from the item's element `at` on, to `to`.
-  void activate_planes(const Map to, const Input in, Index at, const Affine field) const {
+  void activate_planes(const Map to, const Input in, Index at, const FieldLine field) const {
     const Index pixels = pixels_;
     if (!call_.to_samples)
-      return for_runs(at, planes_ * pixels, field, [=](auto kind, Index i, Index count, Affine a) {
+      return for_runs(at, planes_ * pixels, field, [=](auto kind, Index i, Index count, auto a) {
         for_vectors(count, [=](Index j, int n) {
           to.store(i - at + j, activate<decltype(kind)::value>(in.inner(i + j, n, a)), n);
         });
@@ -208,14 +206,14 @@ class Fields {
     });
   }
 
-  // The reverse: writes the gradient of the activation's input, and returns its sum over the
-  // shifted channels and its product with the centred x.
+  // Its backward pass: writes the gradient of the activation's input, and returns its sum over
+  // the shifted channels and its product with the centred x.
   Sums activate_planes_grad(const Map to, const Map grad, const Input in, Index at,
-                            const Affine field) const {
+                            const FieldLine field) const {
     const Index pixels = pixels_;
     Sums sums;
     if (!call_.to_samples) {
-      for_runs(at, planes_ * pixels, field, [&](auto kind, Index i, Index count, const Affine a) {
+      for_runs(at, planes_ * pixels, field, [&](auto kind, Index i, Index count, const auto a) {
         Vec plain{}, weighted{};
         for_vectors(count, [=, &plain, &weighted](Index j, int n) {
           const Vec seed = grad.load(i - at + j, n);
@@ -252,7 +250,7 @@ class Fields {
   }
 
   void forward_item(Map y, int worker, Index f, Index b) const {
-    const Affine a = affine(f);
+    const FieldLine a = line(f);
     if (call_.pool == Pool::none) return activate_planes(y + start(f, b), input(f, b), 0, a);
     real* const spare = spare_ + 2 * worker * spare_size_;
     y = y + start(f, b) / pixels_ * pooling_.pooled_size();
@@ -264,7 +262,7 @@ class Fields {
   }
 
   Sums backward_item(Map inner, Map y_grad, int worker, Index f, Index b) const {
-    const Affine a = affine(f);
+    const FieldLine a = line(f);
     inner = inner + start(f, b);
     y_grad = y_grad + start(f, b) / pixels_ * pooling_.pooled_size();
     if (call_.pool == Pool::none) return activate_planes_grad(inner, y_grad, input(f, b), 0, a);
@@ -279,7 +277,7 @@ class Fields {
     return sums;
   }
 
-  void through_norm(const Map x_grad, const Map inner, Index at, Index length, const Affine a,
+  void through_norm(const Map x_grad, const Map inner, Index at, Index length, const FieldLine a,
                     real slope, real offset) const {
     const Map from = x() + at;
     for_vectors(length, [=](Index i, int n) {

@@ -3,9 +3,9 @@
 // its first-level cache, and the backward pass computes them again.
 #include "../api/fourier_act.h"
 
-#include "affine.h"
-#include "functions.h"
-#include "matmul.h"
+#include "simd/functions.h"
+#include "simd/matmul.h"
+#include "simd/scale_shift.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -50,7 +50,7 @@ SANAIN_INLINE void across(Index start, Index length, Body body) {
 
 // A piece of one field, and its worker's memory.
 struct Task {
-  Piece piece;
+  FlatPiece piece;
   Index number;  // of the piece
   Index first_in, first_out;  // channels
   Vec* room;
@@ -81,7 +81,7 @@ class Fields {
       const Channel z(call_.input, task.piece, task.first_in + c);
       across(start, task.piece.length, [&](int v, Index i, int n) {
         field[c * kWide + v] = z(i, n);
-        __builtin_prefetch(z.x + i + 2 * kPixels);  // there are too many rows for the processor
+        __builtin_prefetch(z.x + i + 2 * kPixels);  // the hardware cannot follow so many rows
       });
     }
     to_samples_.times(samples, field);
@@ -122,7 +122,7 @@ void fourier_act(const FourierAct& call, void* y, int threads) {
   });
 }
 
-void fourier_act_backward(const FourierAct& call, const void* y_grad, const AffineGrads& grads,
+void fourier_act_backward(const FourierAct& call, const void* y_grad, const ScaleShiftGrads& grads,
                           int threads) {
   const Fields fields(call);
   const Matrix to_samples(call.from_samples, call.samples, call.size_out, 1, call.samples);

@@ -1,9 +1,9 @@
 // layer_norm: x [batch, channels, pixels], normalised over its channels. A worker takes a short
-// piece of one sample, whose channels then stay in its cache from one pass to the next.
+// piece of one sample, whose channels then stay in its cache while it reads them several times.
 #include "../api/layer_norm.h"
 
-#include "affine.h"
-#include "functions.h"
+#include "simd/functions.h"
+#include "simd/scale_shift.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -14,14 +14,14 @@ using Run = Vec[kPiece / kLanes];
 // A piece with its statistics.
 class Normalised {
  public:
-  Normalised(const LayerNorm& call, const Piece& piece) : call_(call), piece_(piece) {
+  Normalised(const LayerNorm& call, const FlatPiece& piece) : call_(call), piece_(piece) {
     const real* direction = reals(call.direction);
     for (Index c = 0; c < call.input.channels; ++c) weight += direction[c] * direction[c];
     weight = 1 / std::max(weight, real(1e-30));
-    pass([&](Index c, Index v, Index at, int n) {
+    all_rows([&](Index c, Index v, Index at, int n) {
       mean[v] += load_first(reals(call.input.x) + at, n) * (direction[c] * weight);
     });
-    pass([&](Index c, Index v, Index at, int n) {
+    all_rows([&](Index c, Index v, Index at, int n) {
       const Vec u = centred(c, v, at, n);
       gain[v] += u * u;
     });
@@ -41,7 +41,7 @@ class Normalised {
   }
 
   template <typename Body>
-  SANAIN_INLINE void pass(Body body) const {
+  SANAIN_INLINE void all_rows(Body body) const {
     for (Index c = 0; c < call_.input.channels; ++c) row(c, body);
   }
 
@@ -54,7 +54,7 @@ class Normalised {
 
  private:
   const LayerNorm& call_;
-  const Piece piece_;
+  const FlatPiece piece_;
 };
 
 }  // namespace
@@ -72,7 +72,7 @@ void layer_norm(const LayerNorm& call, void* y, int threads) {
   });
 }
 
-void layer_norm_backward(const LayerNorm& call, const void* y_grad, const AffineGrads& grads,
+void layer_norm_backward(const LayerNorm& call, const void* y_grad, const ScaleShiftGrads& grads,
                          int threads) {
   const Pieces pieces(call.input, kPiece);
   const Index channels = call.input.channels, step = whole_lines(2 * channels);

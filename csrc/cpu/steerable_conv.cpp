@@ -1,47 +1,47 @@
 // The harmonic convolution: [batch, fields_in · source_size, *size_in] to
 // [batch, fields_out · target_size, *size_out], with pixels in the lanes.
 //
-// A worker stages a piece of the input, then goes through it a tile at a time. For each chunk of
-// input fields it makes the tile's rows, which never leave the cache, and multiplies them by the
-// matrices. With a partner, the same rows also give the weights' gradient. So the backward pass
-// is this one pass, over the output's gradient, with the layer's input as the partner.
+// A worker copies a piece of the input into its stage, and goes through that a tile of pixels at a
+// time. For each chunk of input fields it filters the tile into rows, which never leave the cache,
+// and multiplies them by the weights' matrices. With a partner, the same rows also give the
+// weights' gradient. docs/development.md has a map of the files in conv/.
 //
 // This file divides the work. Each group's output fields are cut into slabs, so that a tile's sums
-// fit the cache and few pixels still occupy many threads. A job is a share of the pieces, for one
-// team of a group's slabs.
+// fit the cache and few pixels still occupy many threads. The pieces are dealt into shares, and a
+// group's slabs into teams. A job is one share of pieces for one team of slabs.
 #include <optional>
 
 #include "../api/steerable_conv.h"
-#include "conv_prepared.h"
-#include "conv_slab.h"
-#include "hash.h"
+#include "conv/hash.h"
+#include "conv/prepared.h"
+#include "conv/slab.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
 
 class Convolution {
  public:
-  Convolution(const ConvPass& pass, int threads)
-      : pass_(pass), threads_(threads), layout_(pass, threads), stage_(pass, layout_),
-        rows_(pass, layout_), pool_(pass, layout_),
+  Convolution(const ConvCall& call, int threads)
+      : call_(call), threads_(threads), layout_(call, threads), stage_(call, layout_),
+        rows_(call, layout_), pool_(call, layout_),
         dots_(takes_dots()), shares_(count_shares()), width_(slab_width()),
-        slabs_(ceil_div(pass.fields_out, width_)), teams_(std::min(slabs_, spare_threads())),
-        full_(pass, layout_, rows_, width_, dots_),
-        packed_size_(pass.output ? full_.weights().size() : 0),
-        grad_size_(pass.partner ? full_.grads().size() * (dots_ ? kLanes : 1) : 0) {
-    if (const Index rest = pass.fields_out % width_)
-      last_.emplace(pass, layout_, rows_, rest, dots_);
+        slabs_(ceil_div(call.fields_out, width_)), teams_(std::min(slabs_, spare_threads())),
+        full_(call, layout_, rows_, width_, dots_),
+        packed_size_(call.output ? full_.weights().size() : 0),
+        grad_size_(call.partner ? full_.grads().size() * (dots_ ? kLanes : 1) : 0) {
+    if (const Index rest = call.fields_out % width_)
+      last_.emplace(call, layout_, rows_, rest, dots_);
   }
 
-  // Packs the matrices on so many threads, unless those that the pass was given are still right.
+  // Packs the matrices on so many threads, unless those that the call was given are still right.
   std::shared_ptr<PackedWeights> kept_weights(int threads) const {
-    const Index count = pass_.groups * group_weights();
-    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), pass_.half_products,
-                                   hash(static_cast<const real*>(pass_.weight), count, threads)};
+    const Index count = call_.groups * group_weights();
+    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), call_.half_products,
+                                   hash(static_cast<const real*>(call_.weight), count, threads)};
     for (Index number :
-         {width_, pass_.groups, pass_.fields_in, pass_.fields_out, pass_.weight_step_in})
+         {width_, call_.groups, call_.fields_in, call_.fields_out, call_.weight_step_in})
       key.push_back(number);
-    std::shared_ptr<PackedWeights>& kept = *pass_.kept;
+    std::shared_ptr<PackedWeights>& kept = *call_.kept;
     if (kept && kept->key == key) return kept;
     const std::size_t bytes = parts() * packed_size_ * sizeof(real);
     kept = std::make_shared<PackedWeights>();
@@ -53,11 +53,11 @@ class Convolution {
 
   // `kept` may be null.
   void run(const ConvMaps& maps, const PackedWeights* kept) const {
-    const Index jobs = shares_ * pass_.groups * teams_, workers = std::min<Index>(threads_, jobs);
+    const Index jobs = shares_ * call_.groups * teams_, workers = std::min<Index>(threads_, jobs);
     const Index sizes[] = {whole_lines(stage_.size()), rows_.size(),
-                           pass_.half_products ? rows_.rows_size() : 0, full_.sums_size(),
-                           pass_.partner ? full_.sums_size() : 0,
-                           std::max(pass_.form->source_size, pass_.form->target_size) * kTile,
+                           call_.half_products ? rows_.rows_size() : 0, full_.sums_size(),
+                           call_.partner ? full_.sums_size() : 0,
+                           std::max(call_.form->source_size, call_.form->target_size) * kTile,
                            pool_.size(width_)};
     const Index each = whole_lines(std::accumulate(std::begin(sizes), std::end(sizes), Index(0)));
     const Index all_grads = shares_ * parts() * grad_size_;
@@ -74,12 +74,12 @@ class Convolution {
         for (int i = 1; i < 7; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
         worker.space = {starts[0], starts[1], starts[2], starts[3],
                         starts[4], starts[5], starts[6]};
-        // What lies past the last column is multiplied and dropped, and denormals would be slow.
-        if (pass_.partner) std::fill(starts[3], starts[5], real(0));
+        // The padding after the last column is multiplied too, and a stray denormal would be slow.
+        if (call_.partner) std::fill(starts[3], starts[5], real(0));
       }
       run_job(worker, maps, job, packed, grads);
     });
-    if (pass_.partner) unpack(grads);
+    if (call_.partner) unpack(grads);
   }
 
  private:
@@ -88,12 +88,13 @@ class Convolution {
     Windows windows;
   };
 
-  // Whether the blocks are so narrow that their columns would leave most lanes empty.
+  // Whether the weights' gradient is taken as dot products along the pixels. That pays where the
+  // blocks are so narrow that their columns would leave most lanes empty.
   bool takes_dots() const {
     Index elements = 0, vectors = 0;
-    for (const auto& [products, rows] : pass_.form->blocks) {
-      elements += rows * products * pass_.fields_out;
-      vectors += rows * ceil_div(products * pass_.fields_out, kLanes);
+    for (const auto& [products, rows] : call_.form->blocks) {
+      elements += rows * products * call_.fields_out;
+      vectors += rows * ceil_div(products * call_.fields_out, kLanes);
     }
     return 8 * elements <= 3 * vectors * kLanes;
   }
@@ -101,40 +102,40 @@ class Convolution {
   // A share has its own gradient, so that the sum's order is fixed. More shares balance the
   // threads better, while each has enough pixels to pay for that memory.
   Index count_shares() const {
-    const Index pieces = layout_.pieces(), threads = ceil_div(threads_, pass_.groups);
-    if (!pass_.partner) return pieces;
-    const Index size = pass_.groups * pass_.fields_in * pass_.fields_out *
-                       pass_.form->entries.size() * (dots_ ? kLanes : 1);
-    const Index pixels = pass_.batch * volume(pass_.size_out);
+    const Index pieces = layout_.pieces(), threads = ceil_div(threads_, call_.groups);
+    if (!call_.partner) return pieces;
+    const Index size = call_.groups * call_.fields_in * call_.fields_out *
+                       call_.form->entries.size() * (dots_ ? kLanes : 1);
+    const Index pixels = call_.batch * volume(call_.size_out);
     const Index most = std::min(pieces, std::max(pixels / 256, (1 << 19) / size));
     if (most < threads || threads == 1) return std::clamp<Index>(most, 1, threads);
     const Index each = std::min({pixels / (512 * threads), (1 << 19) / size, most / threads});
     return threads * std::clamp<Index>(each, 1, 16);
   }
 
-  Index spare_threads() const { return ceil_div(threads_, shares_ * pass_.groups); }
+  Index spare_threads() const { return ceil_div(threads_, shares_ * call_.groups); }
 
   Index slab_width() const {
     constexpr Index kColumns = (256 << 10) / (kTile * sizeof(real));
-    const Index fields = pass_.fields_out, teams = spare_threads();
-    const Index needed = ceil_div(fields * pass_.form->products(), kColumns);
+    const Index fields = call_.fields_out, teams = spare_threads();
+    const Index needed = ceil_div(fields * call_.form->products(), kColumns);
     const Index width = ceil_div(fields, round_up(needed, teams));
     return std::min(fields, round_up(width, width > kLanes ? kLanes : 4));
   }
 
   // A part is one slab of one group.
-  Index parts() const { return pass_.groups * slabs_; }
+  Index parts() const { return call_.groups * slabs_; }
   const Slab& slab(Index part) const { return last_ && (part + 1) % slabs_ == 0 ? *last_ : full_; }
-  Index group_weights() const { return pass_.fields_in * pass_.fields_out * pass_.filters; }
+  Index group_weights() const { return call_.fields_in * call_.fields_out * call_.filters; }
 
   Index first_weight(Index part) const {
-    return part / slabs_ * group_weights() + part % slabs_ * width_ * pass_.weight_step_out;
+    return part / slabs_ * group_weights() + part % slabs_ * width_ * call_.weight_step_out;
   }
 
   template <typename Body>
   void for_chunks(int threads, Body body) const {
     const Index chunks = rows_.chunks();
-    if (pass_.groups * group_weights() < 4096 && !dots_) threads = 1;
+    if (call_.groups * group_weights() < 4096 && !dots_) threads = 1;
     parallel_for(parts() * chunks, threads, [&](int, Index i) { body(i / chunks, i % chunks); });
   }
 
@@ -144,11 +145,11 @@ class Convolution {
   }
 
   const real* pack(real* packed, int threads) const {
-    if (pass_.output)
+    if (call_.output)
       for_chunks(threads, [&](Index part, Index chunk) {
         const Matrices& matrices = slab(part).weights();
         matrices.pack(packed + part * packed_size_ + chunk * matrices.chunk_size(),
-                      static_cast<const real*>(pass_.weight) + first_weight(part), chunk);
+                      static_cast<const real*>(call_.weight) + first_weight(part), chunk);
       });
     return packed;
   }
@@ -165,14 +166,14 @@ class Convolution {
       }
       for (Index i = 0; dots_ && i < size; i += kLanes)
         sum[i / kLanes] = real(lane_sum(load(sum + i)));
-      matrices.unpack(static_cast<real*>(pass_.weight_grad) + first_weight(part), sum, chunk);
+      matrices.unpack(static_cast<real*>(call_.weight_grad) + first_weight(part), sum, chunk);
     });
   }
 
   void run_job(Worker& worker, const ConvMaps& maps, Index job, const real* packed,
                real* grads) const {
-    const Index team = job % teams_, group = job / teams_ % pass_.groups;
-    const Index share = job / teams_ / pass_.groups, pieces = layout_.pieces();
+    const Index team = job % teams_, group = job / teams_ % call_.groups;
+    const Index share = job / teams_ / call_.groups, pieces = layout_.pieces();
     const Index first = group * slabs_ + slabs_ * team / teams_;
     const Index end = group * slabs_ + slabs_ * (team + 1) / teams_;
     grads += share * parts() * grad_size_;
@@ -191,11 +192,11 @@ class Convolution {
   void run_tiles(const Worker& worker, const ConvMaps& maps, const Piece& piece, Index part,
                  const real* packed, real* grad) const {
     static constexpr Window kEmpty{};
-    const Index first = part / slabs_ * pass_.fields_out + part % slabs_ * width_;
+    const Index first = part / slabs_ * call_.fields_out + part % slabs_ * width_;
     const Index fields = slab(part).weights().fields();
-    const bool pools = pass_.pool != Pool::none;
+    const bool pools = call_.pool != Pool::none;
     const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
-                                : Target::of_whole(pass_, maps, piece);
+                                : Target::of_whole(call_, maps, piece);
     Tile tile;
     int count = 0;
     const auto run_tile = [&] {
@@ -214,10 +215,10 @@ class Convolution {
           if (++count == kTileVectors) run_tile();
         }
     if (count > 0) run_tile();
-    if (pools) pool_.run(Map(maps.output, pass_.halves), target, piece, fields);
+    if (pools) pool_.run(Map(maps.output, call_.halves), target, piece, fields);
   }
 
-  const ConvPass& pass_;
+  const ConvCall& call_;
   const int threads_;
   const StageLayout layout_;
   const Stage stage_;
@@ -226,21 +227,21 @@ class Convolution {
   const bool dots_;
   const Index shares_, width_, slabs_, teams_;
   const Slab full_;
-  std::optional<Slab> last_;  // if it is narrower
+  std::optional<Slab> last_;  // the last slab, if it is narrower
   const Index packed_size_, grad_size_;  // of a part
 };
 
 }  // namespace
 
-void steerable_conv(const ConvPass& pass, int threads) {
-  if (pass.batch == 0) return;
-  const Convolution convolution(pass, threads);
-  const auto kept = pass.kept ? convolution.kept_weights(threads) : nullptr;
-  convolution.run({pass.input, nullptr, pass.output}, kept.get());
+void steerable_conv(const ConvCall& call, int threads) {
+  if (call.batch == 0) return;
+  const Convolution convolution(call, threads);
+  const auto kept = call.kept ? convolution.kept_weights(threads) : nullptr;
+  convolution.run({call.input, nullptr, call.output}, kept.get());
 }
 
-PreparedConv prepare_conv(const ConvPass& pass, int threads_each, int threads) {
-  const auto own = std::make_shared<ConvPass>(pass);
+PreparedConv prepare_conv(const ConvCall& call, int threads_each, int threads) {
+  const auto own = std::make_shared<ConvCall>(call);
   const auto convolution = std::make_shared<Convolution>(*own, threads_each);
   return [own, convolution, kept = convolution->kept_weights(threads)](const ConvMaps& maps) {
     convolution->run(maps, kept.get());

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "resample.h"
+#include "simd/resample.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
@@ -81,7 +81,7 @@ class Unwarper {
       for (Index k = 0; k < call_.copies; ++k)
         std::fill_n(grad + start(k, plane), rows_ * width_, real(0));
       for_blocks(0, rows_, [&](Index first, int count) {
-        // The variance is least at the mean, so nothing passes through that.
+        // The variance's derivative by the mean is 0, so that term is left out.
         for_pixels(m, plane, first, count, [&](const Pixels& p) {
           const Vec direct = p.seen * load_first(mean_grad + p.at, p.count);
           const Vec spread = p.seen * 2 * load_first(variance_grad + p.at, p.count);
@@ -160,7 +160,7 @@ class Unwarper {
     });
   }
 
-  // Passes the gradient of copy k's block on to the outputs and, given `sums`, to σ.
+  // Sends the gradient of copy k's block on to the outputs and, given `sums`, to σ.
   void scatter(const Memory& m, Index k, Index plane, Index first, int count, real* grad,
                double* sums) const {
     const Copy& copy = copies_[k * call_.batch + plane / call_.channels];

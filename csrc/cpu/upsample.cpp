@@ -2,7 +2,7 @@
 // runs of output rows, and writes each once.
 #include "../api/upsample.h"
 
-#include "resample.h"
+#include "simd/resample.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {

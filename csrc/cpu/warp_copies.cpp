@@ -6,7 +6,7 @@
 #include "../api/warp_copies.h"
 #include "../warp_copies.h"
 
-#include "parallel.h"
+#include "simd/parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {

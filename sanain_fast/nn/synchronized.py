@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, distributed
 
 from sanain_fast import ops
-from sanain_fast.reference._affine import by_pixel
+from sanain_fast.reference._scale_shift import by_pixel
 from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.fields import FieldType
 

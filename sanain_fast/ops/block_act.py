@@ -10,9 +10,9 @@ from sanain_fast._cache import cached
 from sanain_fast._checks import one_of, whole_number
 from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
-from sanain_fast.ops.core.scale_shift import PARAMETERS, Affine
+from sanain_fast.ops.core.scale_shift import PARAMETERS, ScaleShift
 from sanain_fast.reference import block_act as reference
-from sanain_fast.reference._affine import FUNCTIONS
+from sanain_fast.reference._scale_shift import FUNCTIONS
 from sanain_fast.reference.block_act import Block as Block
 from sanain_fast.reference.block_act import Plan
 
@@ -62,7 +62,7 @@ def _parsed(name: str) -> Plan:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockAct(Affine):
+class BlockAct(ScaleShift):
     op = "_block_act"
     parameters = f"{PARAMETERS}, Tensor? offset, Tensor? gates, str plan"
 

@@ -7,9 +7,9 @@ from torch import Tensor
 from sanain_fast._checks import one_of
 from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
-from sanain_fast.ops.core.scale_shift import PARAMETERS, Affine
+from sanain_fast.ops.core.scale_shift import PARAMETERS, ScaleShift
 from sanain_fast.reference import fourier_act as reference
-from sanain_fast.reference._affine import FUNCTIONS
+from sanain_fast.reference._scale_shift import FUNCTIONS
 
 
 def fourier_act(
@@ -37,7 +37,7 @@ def fourier_act(
 
 
 @dataclass(frozen=True, eq=False)
-class FourierAct(Affine):
+class FourierAct(ScaleShift):
     op = "_fourier_act"
     parameters = f"{PARAMETERS}, Tensor to_samples, Tensor from_samples, str function"
 

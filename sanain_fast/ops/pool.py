@@ -40,8 +40,8 @@ def pool(
     return _call(x, *largest, taps, stride or ones, margin or zeros)
 
 
-class Stage(NamedTuple):
-    """Both parts are separable, so each is one of these along every axis."""
+class Sweep(NamedTuple):
+    """A maximum or a filter along one axis. Both are separable, so each axis has its own."""
 
     axis: int
     largest: bool  # or else the filter
@@ -73,7 +73,7 @@ class Pool(Spec):
     def has_kinks(self) -> bool:
         return bool(self.window)
 
-    def stages(self) -> list[Stage]:
+    def sweeps(self) -> list[Sweep]:
         """The last axis comes first, so that of equal values the first wins, as in torch."""
         sizes, found = list(self.x.shape[2:]), []
 
@@ -83,7 +83,7 @@ class Pool(Spec):
             if largest and self.ceil_mode and last * step >= sizes[axis] + pad:
                 last -= 1  # a window must start before the padding does
             sizes[axis] = last + 1
-            found.append(Stage(axis, largest, window, step, pad, gap, last + 1))
+            found.append(Sweep(axis, largest, window, step, pad, gap, last + 1))
 
         for a in reversed(range(len(self.window))):
             add(a, True, self.window[a], self.step[a], self.padding[a], self.dilation[a])
@@ -99,7 +99,7 @@ class Pool(Spec):
         for name, lowest in (least | {"stride": 1, "margin": 0}).items():
             per_axis(name, getattr(self, name), self.x.ndim - 2, lowest)
         check_padding(self.window, self.padding)
-        if any(stage.outputs < 1 for stage in self.stages()):
+        if any(sweep.outputs < 1 for sweep in self.sweeps()):
             raise ValueError(f"x of size {list(self.x.shape[2:])} is smaller than the window")
 
     def reference(self) -> Tensor:

@@ -14,7 +14,7 @@ from sanain_fast.reference import upsample as reference
 
 
 def upsample(x: Tensor, size: Sequence[int], mode: str, skip: Tensor | None = None) -> Tensor:
-    """Resample each channel of images or volumes, and add `skip` in the same pass.
+    """Resample each channel of images or volumes, and add `skip` in the same call.
 
     Args:
         x: [batch, channels, *spatial].
@@ -32,7 +32,7 @@ class Upsample(Spec):
     op = "upsample"
     parameters = "Tensor x, Tensor? skip, SymInt[] size, str mode"
     batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "skip": 0}
-    summands = ("skip",)
+    residuals = ("skip",)
 
     skip: Tensor | None
     size: Sequence[int]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from sanain_fast._checks import whole_number
+from sanain_fast._torch_private import foreach_add_
 from sanain_fast.models.affine import generators
 from sanain_fast.papers.average import AffineAverage, BaselineOutput
 from sanain_fast.papers.kronecker import kronecker_factors, log_det_ratio, weighted_layers
@@ -91,7 +92,7 @@ class Lila(AffineAverage):
         for count, terms in self._terms(batches, self.eta):
             seen += count
             sums = sums or [torch.zeros_like(term) for term in terms]
-            torch._foreach_add_(sums, [term.detach() for term in terms])
+            foreach_add_(sums, [term.detach() for term in terms])
         if not seen:
             raise ValueError("batches is empty")
 

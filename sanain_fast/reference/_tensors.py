@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast._cache import cached
+from sanain_fast._torch_private import in_torch_func
 from sanain_fast.reference._tracing import is_tracing
 
 Value = TypeVar("Value")
@@ -30,7 +31,7 @@ def split_axis(x: Tensor, axis: int, sizes: Sequence[int]) -> Tensor:
 def is_plain(tensor: Tensor) -> bool:
     """Tell a real tensor from the stand-ins of a tracer or of `torch.func`."""
     real = type(tensor) in (Tensor, torch.nn.Parameter)
-    return real and not torch._C._are_functorch_transforms_active()
+    return real and not in_torch_func()
 
 
 def constant(like: Tensor, table: Callable[..., NDArray[Any]], *key: Hashable) -> Tensor:

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 
 import torch
 
+from sanain_fast._torch_private import set_tracing_state, tracing_state
+
 
 def is_tracing() -> bool:
-    """`torch.compile` can follow this test, but not `torch._C._is_tracing`."""
+    """`torch.compile` can follow this test, but not `tracing_state`."""
     return torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
@@ -20,11 +22,11 @@ def is_exporting_onnx() -> bool:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Hide this block from the tracer. In it, sizes are plain numbers again."""
-    if (state := torch._C._get_tracing_state()) is None:
+    if (state := tracing_state()) is None:
         yield
         return
-    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    set_tracing_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+        set_tracing_state(state)

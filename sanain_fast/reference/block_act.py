@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.reference._affine import FUNCTIONS, affine, by_pixel, shaped_as
+from sanain_fast.reference._scale_shift import FUNCTIONS, by_pixel, scale_shift, shaped_as
 from sanain_fast.reference._tensors import constant, split_axis
 
 KINDS = ("each", "gate", "norm", "length", "max")  # as `Kind` in csrc/api/block_act.h
@@ -131,7 +131,7 @@ def block_act(
     gates: Tensor | None,
     plan: Plan,
 ) -> Tensor:
-    z = affine(x, scale, shift, residual)
+    z = scale_shift(x, scale, shift, residual)
     gates = z if gates is None else by_pixel(gates)
     batches = range(len(plan.batches))
     y = torch.cat([_batch(z, gates, offset, plan, batch).flatten(1, 2) for batch in batches], 1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sanain_fast.reference._affine import by_pixel
+from sanain_fast.reference._scale_shift import by_pixel
 
 
 def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from sanain_fast.reference._affine import FUNCTIONS, affine, shaped_as
+from sanain_fast.reference._scale_shift import FUNCTIONS, scale_shift, shaped_as
 from sanain_fast.reference._tensors import split_axis
 
 
@@ -15,7 +15,7 @@ def fourier_act(
     from_samples: Tensor,
     function: str,
 ) -> Tensor:
-    z = split_axis(affine(x, scale, shift, residual), 1, (-1, to_samples.shape[1]))
+    z = split_axis(scale_shift(x, scale, shift, residual), 1, (-1, to_samples.shape[1]))
     values = FUNCTIONS[function](z.transpose(2, 3) @ to_samples.detach().to(z.dtype).T)
     y = values @ from_samples.detach().to(z.dtype).T
     return shaped_as(y.transpose(2, 3).flatten(1, 2), x)

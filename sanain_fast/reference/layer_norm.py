@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sanain_fast.reference._affine import affine, by_pixel, shaped_as
+from sanain_fast.reference._scale_shift import by_pixel, scale_shift, shaped_as
 
 
 def layer_norm(
@@ -14,4 +14,4 @@ def layer_norm(
     mean = (values * along).sum(1, keepdim=True) / along.square().sum().clamp_min(1e-30)
     centred = values - mean * along
     normalised = centred * torch.rsqrt(centred.square().mean(1, keepdim=True) + eps)
-    return shaped_as(affine(normalised, weight, bias, None), x)
+    return shaped_as(scale_shift(normalised, weight, bias, None), x)

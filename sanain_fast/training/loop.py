@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from sanain_fast._torch_private import foreach_lerp_
 from sanain_fast.data.dataset import Indices, Split
 from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
@@ -164,7 +165,7 @@ class Trainer:
         weights = [parameter.detach() for parameter in self.method.model.parameters()]
         if count == 1:
             self.means = [weight.clone() for weight in weights]
-        torch._foreach_lerp_(self.means, weights, 1 / count)
+        foreach_lerp_(self.means, weights, 1 / count)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:

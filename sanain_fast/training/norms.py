@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+
+from sanain_fast._torch_private import BatchNorm
 
 _REACH = 5  # median absolute deviations, or about 3.4 standard deviations
 
@@ -17,8 +18,8 @@ def _steady_mean(values: list[Tensor]) -> Tensor:
     return stacked.clamp(middle - reach, middle + reach).mean(0)
 
 
-def _norms(model: nn.Module) -> list[_BatchNorm]:
-    return [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
+def _norms(model: nn.Module) -> list[BatchNorm]:
+    return [m for m in model.modules() if isinstance(m, BatchNorm) and m.track_running_stats]
 
 
 def fix(model: nn.Module) -> None:

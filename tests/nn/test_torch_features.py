@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import sanain_fast as sf
 from sanain_fast import nn as snn
 from sanain_fast.nn.backbone import Backbone
-from sanain_fast.ops.native import conv_passes
+from sanain_fast.ops.native import conv_call
 from tests.harness import relative_error, running_on
 
 
@@ -159,7 +159,7 @@ def test_parameters_can_be_swapped_after_a_pass(mode):
     x = torch.randn(1, fields.channels, 4, 4)
     with mode():
         before, _, expected = (each(x).detach() for each in (net, net, other))
-    assert conv_passes._kept_for(net[0].weight).matrices is not None
+    assert conv_call._kept_for(net[0].weight).matrices is not None
     torch.utils.swap_tensors(net[0].weight, other[0].weight)
     with mode():
         assert net(x).equal(expected) and other(x).equal(before)
@@ -169,12 +169,12 @@ def test_kept_matrices_go_with_their_weight():
     fields = snn.FieldType("C8", 2)
     net = snn.Sequential(snn.SteerableConv(fields, fields, 3))
     gc.collect()
-    count = len(conv_passes._KEPT)
+    count = len(conv_call._KEPT)
     with torch.no_grad():
         net(torch.randn(1, fields.channels, 4, 4))
-    assert len(conv_passes._KEPT) == count + 1
+    assert len(conv_call._KEPT) == count + 1
     del net
-    assert len(conv_passes._KEPT) == count
+    assert len(conv_call._KEPT) == count
 
 
 def test_weight_averaging_refreshes_the_norms(model):

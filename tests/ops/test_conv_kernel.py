@@ -9,7 +9,7 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core.extension import native
-from sanain_fast.ops.native import conv_passes, forms
+from sanain_fast.ops.native import conv_call, forms
 from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 from tests.harness import assert_matches_reference, leaf, relative_error, running_on
@@ -19,7 +19,7 @@ from tests.ops.test_steerable_conv import C8, CASES, CUBE, OP, SO2, arguments
 @pytest.fixture
 def derived(monkeypatch):
     """The ways in which the forms that ran were derived."""
-    tables, run, ways, ran = conv_passes.tables, conv_passes.run, {}, set()
+    tables, run, ways, ran = conv_call.tables, conv_call.run, {}, set()
 
     def watched_tables(basis, derive=None):
         ways[id(found := tables(basis, derive))] = derive
@@ -29,8 +29,8 @@ def derived(monkeypatch):
         ran.add(ways[id(found)])
         run(found, *args, **options)
 
-    monkeypatch.setattr(conv_passes, "tables", watched_tables)
-    monkeypatch.setattr(conv_passes, "run", watched_run)
+    monkeypatch.setattr(conv_call, "tables", watched_tables)
+    monkeypatch.setattr(conv_call, "run", watched_run)
     return ran
 
 
@@ -73,9 +73,9 @@ def test_a_lifting_or_strided_transpose_multiplies_first(variant, derived, layer
 )
 @pytest.mark.parametrize("wanted", [True, False])
 def test_with_and_without_machine_code(variant, monkeypatch, layer, wanted):
-    forms_made, tables = [], conv_passes.tables.__wrapped__
+    forms_made, tables = [], conv_call.tables.__wrapped__
     fresh = cache(lambda *key: forms_made.append(found := tables(*key)) or found)
-    monkeypatch.setattr(conv_passes, "tables", fresh)
+    monkeypatch.setattr(conv_call, "tables", fresh)
     native.use_machine_code(wanted)
     try:
         assert_matches_reference("native", OP, *arguments(**layer))
@@ -89,7 +89,7 @@ def test_machine_code_is_reused_and_bounded(variant):
     if variant == "portable":
         pytest.skip("it has none")
     layer = sf.nn.SteerableConv(sf.nn.FieldType("C5", 1), sf.nn.FieldType("C5", 1), 3, padding=1)
-    form, counts = conv_passes.tables(layer._basis(), None).native, []
+    form, counts = conv_call.tables(layer._basis(), None).native, []
     for width in [9, 9, *range(10, 300)]:
         layer(torch.zeros(1, 5, 2, width))
         counts.append(form.compiled_functions())
@@ -148,7 +148,7 @@ def test_matrices_are_kept_until_the_weights_change():
 
     def run():
         with running_on("native"):
-            return OP(x, weight, *rest), conv_passes._kept_for(weight).matrices
+            return OP(x, weight, *rest), conv_call._kept_for(weight).matrices
 
     (first, none), (second, kept), (third, same) = run(), run(), run()
     assert none is None and kept is not None and same is kept

@@ -8,7 +8,7 @@ import torch
 
 from sanain_fast import ops
 from sanain_fast.ops.block_act import Block, plan
-from sanain_fast.reference._affine import FUNCTIONS
+from sanain_fast.reference._scale_shift import FUNCTIONS
 from sanain_fast.reference.block_act import KINDS
 from sanain_fast.steerable.basis import filter_basis
 from tests.harness import assert_matches_reference, assert_opcheck, leaf, running_on

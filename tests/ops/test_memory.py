@@ -1,4 +1,4 @@
-"""Large results: the pool that they come from, and offsets past 2³¹."""
+"""Large results: the recycler that they come from, and offsets past 2³¹."""
 
 import copy
 import pickle
@@ -21,7 +21,7 @@ from sanain_fast.ops.warp_copies import WarpCopies
 from tests.harness import assert_matches_reference, leaf, relative_error, running_on
 
 MIB = 2**18  # in float32
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the pool is for Linux")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the recycler is for Linux")
 
 
 def room(mebibytes):
@@ -51,7 +51,7 @@ def test_idle_pages_move_into_a_block_that_none_could_hold():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_pooled_result_is_right_and_is_an_ordinary_tensor(dtype):
+def test_a_recycled_result_is_right_and_is_an_ordinary_tensor(dtype):
     layer = SteerableConv(FieldType("C8", 1, "trivial"), FieldType("C8", 8), 3).to(dtype)
     x = torch.randn(2, 1, 131, 133, dtype=dtype)
 
@@ -63,23 +63,23 @@ def test_a_pooled_result_is_right_and_is_an_ordinary_tensor(dtype):
         y, grad = run()
     with sf.use_backend("reference"):
         expected, expected_grad = run()
-    assert y.data_ptr() % 2**21 == 0 and not y.untyped_storage().resizable()  # so it is pooled
+    assert y.data_ptr() % 2**21 == 0 and not y.untyped_storage().resizable()  # so it is recycled
     assert relative_error(y, expected) < 1e-5 and relative_error(grad, expected_grad) < 1e-4
     for twin in (copy.deepcopy(y), pickle.loads(pickle.dumps(y)), y.share_memory_()):
         assert relative_error(twin, expected) < 1e-5
 
 
 @contextmanager
-def poisoned_pool():
-    """Fill what the pool gives with NaN. Under `harness.poisoned`, the pool is never asked."""
-    pooled, taken = extension.native.pooled, []
+def poisoned_recycler():
+    """Fill what the recycler gives with NaN. Under `harness.poisoned`, it is never asked."""
+    recycled, taken = extension.native.recycled, []
 
     def poisoned(*args):
         taken.append(args)
-        return pooled(*args).fill_(torch.nan)
+        return recycled(*args).fill_(torch.nan)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(extension.native, "pooled", poisoned)
+        patch.setattr(extension.native, "recycled", poisoned)
         yield
     assert taken
 
@@ -112,9 +112,9 @@ LARGE_CALLS = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("name", LARGE_CALLS)
-def test_every_element_of_a_pooled_result_or_gradient_is_written(name, dtype):
+def test_every_element_of_a_recycled_result_or_gradient_is_written(name, dtype):
     op, args = getattr(torch.ops.sanain_fast, name), LARGE_CALLS[name](large(dtype))
-    assert_matches_reference("native", op, *args, poison=poisoned_pool)
+    assert_matches_reference("native", op, *args, poison=poisoned_recycler)
 
 
 def mostly_zeros(*shape):

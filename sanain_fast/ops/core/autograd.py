@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sanain_fast._torch_private import are_batched
 from sanain_fast.ops.core import flops
 from sanain_fast.ops.core.registry import LIBRARY
 from sanain_fast.ops.core.route import AnySpec
@@ -119,7 +120,7 @@ class _Kernel(torch.autograd.Function):
         args = (*saved[:tensors], *ctx.options)
         needs = ctx.needs_input_grad[1 : 1 + tensors]
         grads = grads[: len(grads) - pair.spec.constant_outputs]
-        if torch.is_grad_enabled() or _transformed(grads):
+        if torch.is_grad_enabled() or are_batched(grads):
             needed = list(compress(pair.names, needs))
             found = iter(_reference_gradients(pair.spec.parse(*args), needed, grads))
         else:
@@ -134,18 +135,12 @@ def _kernel_gradients(
     needs: Sequence[bool],
     args: Sequence[Any],
 ) -> Iterator[Tensor | None]:
-    """An opaque op must not return its own input, so a summand's gradient goes around it."""
-    shared = [name in pair.spec.summands for name in pair.names]
-    own = [need and not summand for need, summand in zip(needs, shared, strict=True)]
+    """An opaque op must not return its own input, so a residual's gradient goes around it."""
+    shared = [name in pair.spec.residuals for name in pair.names]
+    own = [need and not residual for need, residual in zip(needs, shared, strict=True)]
     flops.tell_counters()
     found = iter(pair.backward(grads, constants, own, *args))
-    return (grads[0] if summand else next(found) for summand in compress(shared, needs))
-
-
-def _transformed(grads: Sequence[Tensor]) -> bool:
-    """Whether they hold a batch of gradients, as under `vmap` and `is_grads_batched`."""
-    legacy = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
-    return legacy or torch._C._are_functorch_transforms_active()
+    return (grads[0] if residual else next(found) for residual in compress(shared, needs))
 
 
 def _reference_gradients(

@@ -1,17 +1,14 @@
 """The backend that the user has forced, if any, and a count of those that ran."""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-import torch
-
 from sanain_fast._checks import one_of
-from sanain_fast.ops.core.recomputation import Checkpoint, running_checkpoints
+from sanain_fast._torch_private import Checkpoint, on_autograd_thread, running_checkpoints
 
 NAMES = ("auto", "native", "triton", "reference")
 
@@ -43,15 +40,10 @@ def use_backend(name: str) -> Iterator[None]:
         _block.reset(token)
 
 
-def _on_autograd_thread() -> bool:
-    foreign = isinstance(threading.current_thread(), threading._DummyThread)
-    return foreign and torch._C._current_graph_task_id() != -1
-
-
 def forced() -> str:
     """Return the backend in force, and bind the checkpoints that began under it to it."""
     block = _block.get()
-    if block is None and _open and _on_autograd_thread():
+    if block is None and _open and on_autograd_thread():
         block = next(reversed(_open.copy().values()), None)
     if block is not None:
         for checkpoint in running_checkpoints():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_LAYOUTS = {2: "[batch, channels, height, width]", 3: "[batch, channels, depth, height, width]"}
+_SHAPES = {2: "[batch, channels, height, width]", 3: "[batch, channels, depth, height, width]"}
 
 
 def tensor(name: str, value: object) -> None:
@@ -23,8 +23,8 @@ def feature_map(name: str, value: Tensor, *ndims: int) -> None:
     """Check for a batch of images or volumes with one of these numbers of spatial axes."""
     tensor(name, value)
     if value.ndim - 2 not in ndims:
-        layouts = " or ".join(_LAYOUTS[ndim] for ndim in ndims)
-        raise ValueError(f"{name} must have shape {layouts}, got {list(value.shape)}")
+        shapes = " or ".join(_SHAPES[ndim] for ndim in ndims)
+        raise ValueError(f"{name} must have shape {shapes}, got {list(value.shape)}")
     features(name, value)
 
 

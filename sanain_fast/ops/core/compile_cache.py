@@ -8,8 +8,8 @@ from hashlib import sha256
 
 import torch.compiler.config
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 
+from sanain_fast._torch_private import FakeTensor
 from sanain_fast.ops.core.tuning import saved_choices
 from sanain_fast.ops.core.tuning import tuner as tuning
 

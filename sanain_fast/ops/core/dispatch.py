@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch.autograd import forward_ad
-
+from sanain_fast._torch_private import is_transformed
 from sanain_fast.ops.core import backends, compile_cache
 from sanain_fast.ops.core.route import AnySpec, Route
 from sanain_fast.ops.core.tuning import tuner as tuning
@@ -13,9 +11,7 @@ from sanain_fast.ops.core.tuning import tuner as tuning
 def choose(routes: Sequence[Route[AnySpec]], spec: AnySpec) -> Route[AnySpec]:
     """Return the first of `routes` that fits the call or, on a GPU, the one that proved best."""
     wanted = backends.forced()
-    if wanted == "auto" and (
-        torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    ):
+    if wanted == "auto" and is_transformed():
         wanted = "reference"  # the kernels have no rules for vmap or forward mode
     if wanted == "auto" and tuning.applies(spec.x):
         route = tuning.TUNER.choose(routes, spec)

@@ -1,6 +1,7 @@
 """The compiled module behind the backend "native", and how tensors reach it."""
 
 import math
+import os
 import re
 import warnings
 from collections.abc import Callable
@@ -12,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
+from sanain_fast._checks import one_of
 from sanain_fast.ops.core import backends
 from sanain_fast.ops.core.route import AnySpec, Route, no_reason
 from sanain_fast.reference._tensors import wide
 
-POOLED_BYTES = 2**23  # the pool rounds up to 2 MiB
+RECYCLED_BYTES = 2**23  # results from this size on use csrc/recycler.h, which rounds up to 2 MiB
 _WORKING = torch.float32, torch.float64
 STORED = (*_WORKING, torch.bfloat16)
 
@@ -27,13 +29,19 @@ try:
 except ImportError as error:
     native, _missing = None, f"the native kernels were not built or do not load ({error})"
 
+_MACHINE_CODE = os.environ.get("SANAIN_MACHINE_CODE") or "1"
+one_of("SANAIN_MACHINE_CODE", _MACHINE_CODE, ("0", "1"))
+if native is not None:
+    native.use_machine_code(_MACHINE_CODE == "1")
+
 
 def describe() -> str:
     if _missing:
         return _missing
     threads = f"{torch.get_num_threads()} threads" if native.threaded else "no OpenMP"
     cuda = f"CUDA for {native.cuda_architectures}" if native.cuda_architectures else "no CUDA"
-    return f"{native.instruction_set()}, {threads}, {cuda}"
+    generated = "" if _MACHINE_CODE == "1" else ", no generated code"
+    return f"{native.instruction_set()}, {threads}, {cuda}{generated}"
 
 
 @cache
@@ -109,10 +117,10 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _room(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    large = like.is_cpu and math.prod(shape) * dtype.itemsize >= POOLED_BYTES
+    large = like.is_cpu and math.prod(shape) * dtype.itemsize >= RECYCLED_BYTES
     # In deterministic mode, torch's own allocator fills new memory.
     if large and not torch.are_deterministic_algorithms_enabled():
-        tensor = native.pooled(shape, dtype.itemsize)
+        tensor = native.recycled(shape, dtype.itemsize)
         if tensor is not None:
             return tensor
     return like.new_empty(shape, dtype=dtype)

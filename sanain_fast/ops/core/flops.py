@@ -9,9 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
-
+from sanain_fast._torch_private import count_dispatch_modes, dispatch_modes
 from sanain_fast.ops.core.route import AnySpec
 
 _FORMULAS: dict[Any, Callable[..., int]] = {}  # by private op
@@ -40,8 +38,8 @@ def tell_counters() -> None:
 
     Registering them with torch would import its counter, and Triton with it, into every program.
     """
-    if torch._C._len_torch_dispatch_stack() and "torch.utils.flop_counter" in sys.modules:
-        for mode in _get_current_dispatch_mode_stack():
+    if count_dispatch_modes() and "torch.utils.flop_counter" in sys.modules:
+        for mode in dispatch_modes():
             known = getattr(getattr(mode, "counter", None), "flop_registry", {})
             for op, formula in _FORMULAS.items():
                 known.setdefault(op, formula)

@@ -13,7 +13,7 @@ PARAMETERS = "Tensor x, Tensor? scale, Tensor? shift, Tensor? residual"
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(Spec):
+class ScaleShift(Spec):
     """An op that reads x as x · scale + shift + residual, with one scale and shift a channel."""
 
     batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "residual": 0, "gates": 0}

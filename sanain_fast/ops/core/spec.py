@@ -27,7 +27,7 @@ class Spec(ABC):
     autocast: ClassVar[bool] = False
     constant_outputs: ClassVar[int] = 0  # how many of the last results have no gradient
     # Tensors that are just added to the result. They share its gradient, with no copy.
-    summands: ClassVar[tuple[str, ...]] = ()
+    residuals: ClassVar[tuple[str, ...]] = ()
     # What a trial needs to make up a call: the tensors with a batch axis, and those above zero.
     batch_axes: ClassVar[Mapping[str, int]] = {"x": 0}
     positive: ClassVar[tuple[str, ...]] = ()

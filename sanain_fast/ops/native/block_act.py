@@ -12,8 +12,8 @@ from sanain_fast.ops.block_act import OP, BlockAct
 from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
-from sanain_fast.ops.native import affine
-from sanain_fast.reference._affine import FUNCTIONS
+from sanain_fast.ops.native import scale_shift
+from sanain_fast.reference._scale_shift import FUNCTIONS
 from sanain_fast.reference._tensors import constant
 from sanain_fast.reference.block_act import KINDS, Plan
 
@@ -30,7 +30,7 @@ def _table(plan: Plan) -> NDArray[Any]:
 def _call(spec: BlockAct, y: Tensor, grads: Iterable[Tensor | None]) -> None:
     own = constant(y, _table, spec.plan), spec.offset, spec.gates
     threads = torch.get_num_threads()
-    extension.call(extension.native.block_act, *affine.inputs(spec), *own, y, *grads, threads)
+    extension.call(extension.native.block_act, *scale_shift.inputs(spec), *own, y, *grads, threads)
 
 
 def forward(spec: BlockAct) -> Tensor:
@@ -42,7 +42,7 @@ def forward(spec: BlockAct) -> Tensor:
 
 def backward(spec: BlockAct, back: Backward) -> Gradients:
     x, gates = spec.x, spec.gates if "gates" in back.needs else None
-    grads = affine.room_for_gradients(spec, back)
+    grads = scale_shift.room_for_gradients(spec, back)
     grads["offset"] = empty(x, len(spec.plan.blocks))
     grads["gates"] = None if gates is None else empty(x, *gates.shape)
     _call(spec, back.grads[0], grads.values())
@@ -50,4 +50,4 @@ def backward(spec: BlockAct, back: Backward) -> Gradients:
 
 
 run = kernel(BlockAct, "native", forward, backward)
-OP.add(extension.route("kernel", run, drawback=affine.few_pixels))
+OP.add(extension.route("kernel", run, drawback=scale_shift.few_pixels))

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from sanain_fast._cache import cached
+from sanain_fast._torch_private import is_observed
 from sanain_fast.ops.core import backends, extension
 from sanain_fast.ops.core.dispatch import first_fit
 from sanain_fast.ops.field_norm_act import pooled_size
-from sanain_fast.ops.native import conv_passes
-from sanain_fast.ops.native.conv_passes import in_3d
+from sanain_fast.ops.native import conv_call
+from sanain_fast.ops.native.conv_call import in_3d
 from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.upsample import Upsample
@@ -53,21 +53,14 @@ def takes(x: object) -> bool:
     """Tell whether x is a plain feature map on the CPU, whose ops nothing records or replaces."""
     if torch.compiler.is_compiling() or torch.is_grad_enabled() or type(x) is not Tensor:
         return False
-    observed = (
-        torch._C._is_torch_function_mode_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or forward_ad._current_level >= 0
-    )
-    if observed or extension.native is None or backends.forced() not in ("auto", "native"):
+    if is_observed() or extension.native is None or backends.forced() not in ("auto", "native"):
         return False
     dense = x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_neg())
     return dense and x.dtype in extension.STORED and x.ndim in (4, 5) and x.numel() > 0
 
 
 class _Conv(NamedTuple):
-    tables: conv_passes.Tables | None  # None if the C++ kernel is not the one to run it
+    tables: conv_call.Tables | None  # None if the C++ kernel is not the one to run it
     arguments: tuple[Any, ...] = ()
     channels: int = 0
     size: tuple[int, ...] = ()
@@ -87,20 +80,20 @@ def _conv(
             return _Conv(None)
     except (ValueError, RuntimeError):
         return _Conv(None)
-    tables = conv_passes.whole_layer(spec, False, True, False)
+    tables = conv_call.whole_layer(spec, False, True, False)
     _, channels, *size = spec.output_shape
     geometry = in_3d(spec.stride, 1), in_3d(spec.padding, 0), spec.basis.dilation, in_3d(size, 1)
-    halves = conv_passes.pays_to_round(spec.fields_out // spec.groups)
+    halves = conv_call.pays_to_round(spec.fields_out // spec.groups)
     arguments = tables.native, spec.groups, *geometry, halves
     return _Conv(tables, arguments, channels, tuple(size), 500 + tables.nbytes)
 
 
 def _memory(like: Tensor, nbytes: int) -> Tensor:
-    """Return room for a chain's maps. What is too small for the pool stays with the thread, since
+    """Return room for a chain's maps. What is too small to recycle stays with the thread, since
     fresh pages can cost one input as much as its arithmetic."""
     dtype = wide(like.dtype)
     count = nbytes // dtype.itemsize + 1
-    if nbytes >= extension.POOLED_BYTES or torch.are_deterministic_algorithms_enabled():
+    if nbytes >= extension.RECYCLED_BYTES or torch.are_deterministic_algorithms_enabled():
         return extension.empty(like, count)
     held: Tensor | None = getattr(_THREAD, "memory", None)
     if held is None or held.dtype is not dtype or len(held) < count:
@@ -159,7 +152,7 @@ class Chain:
         if bias is not None:
             self._array(bias, weights[:1])
             offset = to_dlpack(expand_bias(bias, basis.target))
-        arrays = self._array(weight, weights), offset, conv_passes.kept(weight, found.tables)
+        arrays = self._array(weight, weights), offset, conv_call.kept(weight, found.tables)
         arguments = x.number, *found.arguments, *arrays
         step = _Step("steerable_conv", arguments, weight, found.tables)
         return self._add(step, found.channels, found.size, basis.target.size)
@@ -225,7 +218,7 @@ class Chain:
         matrices = native.run(to_dlpack(y), to_dlpack(memory))
         for (weight, step), packed in zip(convolutions, matrices, strict=True):
             if packed is not step.arguments[-1]:
-                conv_passes.keep(weight, step.tables, packed)
+                conv_call.keep(weight, step.tables, packed)
         return y
 
     def _add(self, step: _Step, channels: int, size: tuple[int, ...], field_size: int) -> Map:

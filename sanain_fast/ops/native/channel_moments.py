@@ -9,7 +9,7 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.native import block_act
-from sanain_fast.ops.native.affine import by_pixel, few_pixels
+from sanain_fast.ops.native.scale_shift import by_pixel, few_pixels
 
 
 def forward(spec: ChannelMoments) -> tuple[Tensor, Tensor]:
@@ -19,7 +19,7 @@ def forward(spec: ChannelMoments) -> tuple[Tensor, Tensor]:
 
 
 def backward(spec: ChannelMoments, back: Backward) -> Gradients:
-    """The gradient is an affine map of each channel."""
+    """The gradient is x · scale + shift, with one of each a channel."""
     x, channels = spec.x, spec.x.shape[1]
     to_mean, to_variance = back.grads[0] * (channels / x.numel())
     scale = 2 * to_variance

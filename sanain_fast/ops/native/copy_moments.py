@@ -20,13 +20,13 @@ def forward(spec: CopyMoments) -> tuple[Tensor, ...]:
     _, batch, classes = spec.x.shape[:3]
     mean, variance = empty(spec.x, batch, classes), empty(spec.x, batch, classes)
     entropy = empty(spec.x, 0 if spec.target is None else batch)
-    _call(extension.native.moments, spec, mean, variance, entropy)
+    _call(extension.native.copy_moments, spec, mean, variance, entropy)
     return mean, variance, entropy
 
 
 def backward(spec: CopyMoments, back: Backward) -> Gradients:
     grad = empty(spec.x, *spec.x.shape)
-    _call(extension.native.moments_backward, spec, *back.grads, grad)
+    _call(extension.native.copy_moments_backward, spec, *back.grads, grad)
     return {"x": grad}
 
 

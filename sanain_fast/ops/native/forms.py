@@ -165,10 +165,10 @@ def mixing_adjoint(form: HarmonicForm) -> HarmonicForm:
 def cost(
     form: HarmonicForm, fields_in: int, fields_out: int, output: bool, grad_lanes: int = 0
 ) -> float:
-    """Estimate the instructions of a pass for one vector of pixels.
+    """Estimate the instructions of a call for one vector of pixels.
 
     Args:
-        output: whether the pass computes its output.
+        output: whether the call computes its output.
         grad_lanes: a vector's width, if it computes the weights' gradient.
     """
 

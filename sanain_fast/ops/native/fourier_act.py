@@ -9,14 +9,16 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.fourier_act import OP, FourierAct
-from sanain_fast.ops.native import affine
-from sanain_fast.reference._affine import FUNCTIONS
+from sanain_fast.ops.native import scale_shift
+from sanain_fast.reference._scale_shift import FUNCTIONS
 
 
 def _call(spec: FourierAct, y: Tensor, grads: Iterable[Tensor | None]) -> None:
     own = spec.to_samples, spec.from_samples, list(FUNCTIONS).index(spec.function)
     threads = torch.get_num_threads()
-    extension.call(extension.native.fourier_act, *affine.inputs(spec), *own, y, *grads, threads)
+    extension.call(
+        extension.native.fourier_act, *scale_shift.inputs(spec), *own, y, *grads, threads
+    )
 
 
 def forward(spec: FourierAct) -> Tensor:
@@ -28,10 +30,10 @@ def forward(spec: FourierAct) -> Tensor:
 
 
 def backward(spec: FourierAct, back: Backward) -> Gradients:
-    grads = affine.room_for_gradients(spec, back)
+    grads = scale_shift.room_for_gradients(spec, back)
     _call(spec, back.grads[0], grads.values())
     return grads
 
 
 run = kernel(FourierAct, "native", forward, backward)
-OP.add(extension.route("kernel", run, drawback=affine.few_pixels))
+OP.add(extension.route("kernel", run, drawback=scale_shift.few_pixels))

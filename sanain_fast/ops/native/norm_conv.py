@@ -5,7 +5,7 @@ from torch import Tensor
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.native import field_norm_act, steerable_conv
-from sanain_fast.ops.native.conv_passes import Prologue
+from sanain_fast.ops.native.conv_call import Prologue
 from sanain_fast.ops.norm_conv import OP, NormConv
 from sanain_fast.reference.field_norm_act import ACTIVATIONS
 

@@ -1,4 +1,4 @@
-"""`_pool` in C++, where it is `window_pool`."""
+"""`_pool` in C++."""
 
 import math
 
@@ -12,12 +12,12 @@ from sanain_fast.ops.pool import OP, Pool
 
 
 def _call(spec: Pool, y: Tensor, x_grad: Tensor | None) -> None:
-    inputs = spec.x, spec.stages(), list(spec.taps)
-    extension.call(extension.native.window_pool, *inputs, y, x_grad, torch.get_num_threads())
+    inputs = spec.x, spec.sweeps(), list(spec.taps)
+    extension.call(extension.native.pool, *inputs, y, x_grad, torch.get_num_threads())
 
 
 def forward(spec: Pool) -> Tensor:
-    x, sizes = spec.x, {stage.axis: stage.outputs for stage in spec.stages()}
+    x, sizes = spec.x, {sweep.axis: sweep.outputs for sweep in spec.sweeps()}
     y = empty(x, *x.shape[:2], *(sizes[axis] for axis in sorted(sizes)))
     _call(spec, y, None)
     return y.to(x.dtype)

@@ -9,8 +9,8 @@ from torch import Tensor
 from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty, empty_map
-from sanain_fast.ops.native import conv_passes, forms
-from sanain_fast.ops.native.conv_passes import AS_IT_IS, Geometry, Prologue
+from sanain_fast.ops.native import conv_call, forms
+from sanain_fast.ops.native.conv_call import AS_IT_IS, Geometry, Prologue
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 from sanain_fast.steerable.harmonic import harmonic_form
@@ -43,9 +43,9 @@ def _run_layer(
     **arrays: Any,
 ) -> None:
     results = (arrays.get(name) is not None for name in ("output", "weight_grad"))
-    tables = conv_passes.whole_layer(spec, transposed, *results)
+    tables = conv_call.whole_layer(spec, transposed, *results)
     operands = Geometry.of(spec, transposed), spec.weight, spec.groups, input
-    conv_passes.run(tables, *operands, transposed=transposed, prologue=prologue, **arrays)
+    conv_call.run(tables, *operands, transposed=transposed, prologue=prologue, **arrays)
 
 
 def _transpose_in_two_steps(
@@ -57,19 +57,19 @@ def _transpose_in_two_steps(
 ) -> None:
     """Multiply back to the gradient of the input's rows, and then filter that."""
     basis, fields = spec.basis, spec.fields_in
-    shape = len(grad), fields * len(conv_passes.tables(basis).form.rows), *grad.shape[2:]
-    ones, tables = grad.new_ones(fields, 1, 1), partial(conv_passes.tables, basis)
+    shape = len(grad), fields * len(conv_call.tables(basis).form.rows), *grad.shape[2:]
+    ones, tables = grad.new_ones(fields, 1, 1), partial(conv_call.tables, basis)
     rows, rows_grad = None, empty_map(grad, *shape)
     if weight_grad is not None:
         rows = empty_map(grad, *shape)
         step = tables(forms.filtering), Geometry.of(spec, False)
-        conv_passes.run(*step, ones, fields, spec.x, prologue=prologue, output=rows)
+        conv_call.run(*step, ones, fields, spec.x, prologue=prologue, output=rows)
     mixing = tables(forms.mixing_adjoint), Geometry(), spec.weight, spec.groups
-    conv_passes.run(
+    conv_call.run(
         *mixing, grad, transposed=True, output=rows_grad, partner=rows, weight_grad=weight_grad
     )
     step = tables(forms.filtering_adjoint), Geometry.of(spec, True)
-    conv_passes.run(*step, ones, fields, rows_grad, output=x_grad)
+    conv_call.run(*step, ones, fields, rows_grad, output=x_grad)
 
 
 def forward(spec: SteerableConv, prologue: Prologue = AS_IT_IS) -> Tensor:
@@ -86,9 +86,9 @@ def backward(spec: SteerableConv, back: Backward, prologue: Prologue = AS_IT_IS)
     if weight_grad is not None and len(x) == 0:
         weight_grad.zero_()
 
-    # One transposed pass gives both gradients. With a stride it works mostly on inserted zeros,
-    # so the weights' gradient is then cheaper from a pass of its own.
-    if x_grad is not None and conv_passes.mixes_first(spec, weight_grad is not None):
+    # One transposed call gives both gradients. With a stride it works mostly on inserted zeros,
+    # so the weights' gradient is then cheaper from a call of its own.
+    if x_grad is not None and conv_call.mixes_first(spec, weight_grad is not None):
         _transpose_in_two_steps(spec, grad, prologue, x_grad, weight_grad)
     elif x_grad is not None and weight_grad is not None and max(spec.stride) == 1:
         _run_layer(spec, grad, prologue, True, output=x_grad, partner=x, weight_grad=weight_grad)

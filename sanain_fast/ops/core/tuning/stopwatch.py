@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import torch
 
+from sanain_fast._torch_private import keep_gpu_busy
+
 _CYCLES_A_SECOND = 3e9  # more than any GPU's clock
 _LONGEST_WAIT = 0.05  # seconds
 
@@ -17,7 +19,7 @@ def device_seconds(work: Callable[[], object], device: torch.device) -> float:
         work()
         launching = time.perf_counter() - began
         torch.cuda.synchronize()
-        torch.cuda._sleep(int(min(1.5 * launching, _LONGEST_WAIT) * _CYCLES_A_SECOND))
+        keep_gpu_busy(int(min(1.5 * launching, _LONGEST_WAIT) * _CYCLES_A_SECOND))
         start.record()
         work()
         end.record()

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
+from sanain_fast._torch_private import tracing_state, without_dispatch_modes
 from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.core.spec import Spec
 from sanain_fast.ops.core.tuning import saved_choices
@@ -33,7 +33,7 @@ def applies(x: Tensor) -> bool:
 def _unobserved() -> Iterator[None]:
     """Hide a trial from tracers, checkpointing and anything else that watches the real call."""
     own = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
-    with own, _disable_current_modes():
+    with own, without_dispatch_modes():
         yield
 
 
@@ -58,7 +58,7 @@ def _could_be_real(x: Tensor) -> bool:
 
 def _can_try(spec: Spec) -> bool:
     """Whether other work may run on the device now, and a kernel may serve the call."""
-    if torch._C._is_tracing() or torch.compiler.is_exporting() or spec.x.numel() == 0:
+    if tracing_state() or torch.compiler.is_exporting() or spec.x.numel() == 0:
         return False
     return not (spec.x.is_cuda and torch.cuda.is_current_stream_capturing())
 

@@ -97,7 +97,7 @@ def _slab(x: Tensor, values_a_pixel: int) -> int:
     return max(1, max(SLAB_BYTES, cache // 2) // (values_a_pixel * x.element_size() * 64)) * 64
 
 
-def _run_pass(
+def _convolve(
     fill: FillRows,
     x: Tensor,
     basis: Basis,
@@ -155,7 +155,7 @@ def _run_pass(
 
 
 def forward(fill: FillRows, spec: SteerableConv) -> Tensor:
-    y, _ = _run_pass(fill, spec.x, spec.basis, windows(spec)[0], spec.weight, None)
+    y, _ = _convolve(fill, spec.x, spec.basis, windows(spec)[0], spec.weight, None)
     assert y is not None
     if spec.bias is not None:
         y.movedim(1, -1).add_(expand_bias(spec.bias, spec.basis.target))
@@ -165,15 +165,15 @@ def forward(fill: FillRows, spec: SteerableConv) -> Tensor:
 def backward(fill: FillRows, spec: SteerableConv, back: Backward) -> Gradients:
     basis, (grad,), (window, reverse) = spec.basis, back.grads, windows(spec)
     found: dict[str, Tensor | None] = {}
-    # One transposed pass gives both gradients. With a stride it works mostly on inserted zeros.
+    # One transposed convolution gives both gradients. With a stride it mostly multiplies zeros.
     together = "x" in back.needs and "weight" in back.needs and max(spec.stride) == 1
     if "x" in back.needs:
         operands = spec.weight.transpose(0, 1), spec.x if together else None
-        found["x"], transposed = _run_pass(fill, grad, basis.adjoint, reverse, *operands)
+        found["x"], transposed = _convolve(fill, grad, basis.adjoint, reverse, *operands)
         if transposed is not None:
             found["weight"] = transposed.transpose(0, 1).contiguous()
     if "weight" in back.needs and not together:
-        _, to_weight = _run_pass(fill, spec.x, basis, window, None, grad)
+        _, to_weight = _convolve(fill, spec.x, basis, window, None, grad)
         found["weight"] = None if to_weight is None else to_weight.contiguous()
     if "bias" in back.needs:
         found["bias"] = bias_gradient(grad, basis.target)
@@ -181,7 +181,7 @@ def backward(fill: FillRows, spec: SteerableConv, back: Backward) -> Gradients:
 
 
 def relative_cost(spec: SteerableConv, row_cost: float) -> float:
-    """Estimate the work of the pass and its transpose, over that of a dense convolution.
+    """Estimate the work of the layer and its transpose, over that of a dense convolution.
 
     `row_cost` is what making and reading one value of a row takes, in multiply-adds.
     """

@@ -1,0 +1,215 @@
+// The matrices of a harmonic convolution, or their gradient, for one slab of output fields, in the
+// order a tile meets them.
+//
+// For each chunk of input fields, a block's matrix is cut into panels of [field · row][column]. A
+// column is one product of one output field, numbered product · fields + field.
+#pragma once
+
+#include "../simd/bfloat16.h"
+#include "../simd/parallel.h"
+#include "rows.h"
+
+namespace sanain::SANAIN_VARIANT {
+
+// Rounds `count` lines to bfloat16, and puts each two in one. `to` may be `from`.
+inline void pair_lines(real* to, const real* from, Index count, Index step, Index length) {
+  for (Index line = 0; line < count; line += 2, to += step, from += 2 * step)
+    for_vectors(length, [=](Index i, int n) {
+      const Vec high = line + 1 < count ? load_first(from + step + i, n) : Vec{};
+      store_first(to + i, pair_up(load_first(from + i, n), high), n);
+    });
+}
+
+class Matrices {
+ public:
+  // A panel's lines are padded to a multiple of `alignment`.
+  Matrices(const ConvCall& call, const RowMaker& rows, Index fields, int alignment)
+      : call_(call), rows_(rows), fields_(fields), strips_(ceil_div(fields, kLanes)) {
+    Index column = 0, first_row = 0;
+    for (const auto& [products, count] : call.form->blocks) {
+      const auto add_panel = [&, count = count](Index width) {
+        const Index step = round_up(width, alignment);
+        panels_.push_back({chunk_size_, column, first_row * rows.chunk_fields(), int(width),
+                           int(step), count});
+        chunk_size_ += whole_lines(rows.chunk_fields() * count * step);
+        column += width;
+      };
+      const auto add_strip = [&, count = count](Index at) {
+        const Panel& panel = panels_.back();
+        places_.push_back({panel.offset + at - first_row * panel.step, panel.step, count});
+      };
+      // No strip may lie in two panels.
+      const bool together = products * fields <= kPanelVectors * kLanes;
+      const Index cuts = ceil_div(strips_, kPanelVectors);
+      if (together) add_panel(products * fields);
+      for (int product = 0; product < products; ++product)
+        for (Index cut = 0; cut < cuts; ++cut) {
+          const Index first = strips_ * cut / cuts * kLanes;
+          const Index end = std::min(strips_ * (cut + 1) / cuts * kLanes, fields);
+          if (!together) add_panel(end - first);
+          for (Index out = first; out < end; out += kLanes)
+            add_strip(together ? product * fields + out : out - first);
+        }
+      first_row += count;
+    }
+  }
+
+  Index fields() const { return fields_; }
+  Index chunk_size() const { return chunk_size_; }
+  Index size() const { return rows_.chunks() * chunk_size_; }
+
+  // `weights` starts at the slab's first field, and `packed` at the chunk.
+  void pack(real* packed, const real* weights, Index chunk) const {
+    const auto& entries = call_.form->entries;
+    for_strips(chunk, [&](real* strip, Index at, Index field, Index number, int count) {
+      for_vectors(call_.filters, [&](Index filter, int n) {
+        const real* from = weights + at + filter;
+        transpose(
+            [&](int o) { return load_first(from + o * call_.weight_step_out, o < count ? n : 0); },
+            [&](int i, Vec v) { store(strip + (filter + i) * kLanes, v); });
+      });
+      for (auto entry = entries.begin(); entry != entries.end();) {
+        const auto [first, product, row, factor] = *entry;
+        Vec sum = real(factor) * load(strip + first * kLanes);
+        while (++entry != entries.end() && std::get<2>(*entry) == row &&
+               std::get<1>(*entry) == product)
+          sum += real(std::get<3>(*entry)) * load(strip + std::get<0>(*entry) * kLanes);
+        store_first(packed + place(product, number, field, row), sum, count);
+      }
+    });
+    if (call_.half_products)
+      for (const Panel& p : panels_)
+        pair_lines(packed + p.offset, packed + p.offset, depth(p, chunk), p.step, p.columns);
+  }
+
+  // The adjoint of `pack`.
+  void unpack(real* weights, const real* packed, Index chunk) const {
+    for_strips(chunk, [&](real* strip, Index at, Index field, Index number, int count) {
+      for (Index filter = 0; filter < call_.filters; ++filter)
+        store(strip + filter * kLanes, Vec{});
+      for (const auto& [filter, product, row, factor] : call_.form->entries) {
+        const Vec v = load_first(packed + place(product, number, field, row), count);
+        store(strip + filter * kLanes, load(strip + filter * kLanes) + real(factor) * v);
+      }
+      for_vectors(call_.filters, [&](Index filter, int n) {
+        real* to = weights + at + filter;
+        transpose([&](int i) { return load(strip + (filter + i) * kLanes); },
+                  [&](int o, Vec v) {
+                    store_first(to + o * call_.weight_step_out, v, o < count ? n : 0);
+                  });
+      });
+    });
+  }
+
+  // sums[column][kTile] gains this chunk's share, or starts from it for the first chunk. With half
+  // products this overwrites the rows.
+  template <int Vectors>
+  void multiply_tile(real* sums, const real* packed, real* rows, Index chunk) const {
+    const real* paired = nullptr;
+    for (const Panel& p : panels_) {
+      real* const block = rows + p.first_row * kTile;
+      Product product{packed + p.offset, p.step, block, kTile, sums + p.first_column * kTile, kTile,
+                      depth(p, chunk), chunk > 0};
+      if constexpr (kHasHalves)
+        if (call_.half_products) {
+          if (std::exchange(paired, block) != block)
+            pair_lines(block, block, product.depth, kTile, Vectors * kLanes);
+          product.depth = ceil_div(product.depth, 2);
+          multiply<Vec, Vectors, 1, PairProducts>(product, p.columns);
+          continue;
+        }
+      multiply<Vec, Vectors, 1>(product, p.columns);
+    }
+  }
+
+  // Adds rows · partner, summed over `pixels`. `partner` is [pixel][partner_step], by column.
+  template <typename Products>
+  void add_tile_grad(real* grad, const real* partner, Index partner_step, const real* rows,
+                     Index pixels, Index chunk) const {
+    for (const Panel& p : panels_) {
+      const Product product{rows + p.first_row * kTile, 1, partner + p.first_column, partner_step,
+                            grad + p.offset, p.step, pixels, true};
+      const int count = int(depth(p, chunk));
+      switch (p.step / kLanes) {
+        case 1: multiply<Vec, 1, kTile, Products>(product, count); break;
+        case 2: multiply<Vec, 2, kTile, Products>(product, count); break;
+        case 3: multiply<Vec, 3, kTile, Products>(product, count); break;
+        default: multiply<Vec, kPanelVectors, kTile, Products>(product, count);
+      }
+    }
+  }
+
+  // The same for columns too few to fill the lanes. `partner` is [column][kTile], and each element
+  // of the gradient is a vector, whose lanes are added up at the end.
+  template <int Vectors>
+  void add_tile_dots(real* grad, const real* partner, const real* rows, Index chunk) const {
+    for (const Panel& p : panels_) {
+      int column = 0;
+      for (; column + 2 <= p.columns; column += 2)
+        add_dots<Vectors, 2>(grad, partner, rows, chunk, p, column);
+      if (column < p.columns) add_dots<Vectors, 1>(grad, partner, rows, chunk, p, column);
+    }
+  }
+
+ private:
+  static constexpr int kPanelVectors = kRegisters == 32 ? 4 : 3;
+
+  struct Panel {
+    Index offset, first_column, first_row;
+    int columns, step, rows;  // `rows` are those of one field
+  };
+  struct Place {
+    Index offset;
+    int step, rows;
+  };
+
+  Index depth(const Panel& panel, Index chunk) const { return rows_.fields_in(chunk) * panel.rows; }
+
+  Index place(int product, Index strip, Index field, int row) const {
+    const Place& place = places_[product * strips_ + strip];
+    return place.offset + (field * place.rows + row) * place.step;
+  }
+
+  template <int Vectors, int Columns>
+  SANAIN_INLINE void add_dots(real* grad, const real* partner, const real* rows, Index chunk,
+                              const Panel& p, int column) const {
+    Vec columns[Columns][Vectors];
+    SANAIN_UNROLL for (int c = 0; c < Columns; ++c)
+      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v)
+        columns[c][v] = load(partner + (p.first_column + column + c) * kTile + v * kLanes);
+    const Index step = p.step * kLanes;
+    grad += (p.offset + column) * kLanes, rows += p.first_row * kTile;
+    for (const real* const end = rows + depth(p, chunk) * kTile; rows != end;
+         rows += kTile, grad += step) {
+      Vec row[Vectors];
+      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load_once(rows + v * kLanes);
+      SANAIN_UNROLL for (int c = 0; c < Columns; ++c) {
+        Vec sum = load(grad + c * kLanes);
+        SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) sum += row[v] * columns[c][v];
+        store(grad + c * kLanes, sum);
+      }
+    }
+  }
+
+  // A strip is the weights of one input field and a vector of output fields, as [filter][kLanes].
+  // Calls body(room for it, its place in the weights, field in the chunk, its number, outputs).
+  template <typename Body>
+  SANAIN_INLINE void for_strips(Index chunk, Body body) const {
+    std::vector<Vec> strip(round_up(call_.filters, kLanes));
+    for (Index number = 0; number < strips_; ++number)
+      for (Index field = 0; field < rows_.fields_in(chunk); ++field)
+        body(reinterpret_cast<real*>(strip.data()),
+             number * kLanes * call_.weight_step_out +
+                 (chunk * rows_.chunk_fields() + field) * call_.weight_step_in,
+             field, number, int(std::min<Index>(kLanes, fields_ - number * kLanes)));
+  }
+
+  const ConvCall& call_;
+  const RowMaker& rows_;
+  const Index fields_, strips_;
+  Index chunk_size_ = 0;
+  std::vector<Panel> panels_;
+  std::vector<Place> places_;  // [product][strip]
+};
+
+}  // namespace sanain::SANAIN_VARIANT
