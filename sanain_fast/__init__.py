@@ -34,7 +34,7 @@ _HOMES = {
     "check_equivariance": "nn.equivariance",
     "load": "runs.saving",
     "save": "runs.saving",
-    "use_backend": "ops.backends",
+    "use_backend": "ops.core.backends",
 }
 
 

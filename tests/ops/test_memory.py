@@ -41,13 +41,13 @@ def test_a_freed_result_is_reused_and_a_live_one_never():
 
 def test_idle_pages_move_into_a_block_that_none_could_hold():
     script = (
-        "import torch; from sanain_fast.ops import extension\n"
+        "import torch; from sanain_fast.ops.core import extension\n"
         f"room = lambda size: extension.empty(torch.empty(0), size * {MIB})\n"
         "first, between, last = (room(10).fill_(value) for value in (1, 2, 1))\n"
         "del first, last\n"
         "assert room(24).count_nonzero() == 2 * between.numel() and (between == 2).all()"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)  # this process's pool has a past
+    subprocess.run([sys.executable, "-c", script], check=True)  # this process's recycler has a past
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
