@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sanain_fast.ops.core.backends import use_backend
     from sanain_fast.runs.saving import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SANAIN",
     "accelerate",

@@ -39,8 +39,6 @@ class GridAverage(nn.Module):
     turned and mirrored at random. With `dense`, each output is a map, and is moved back first.
     """
 
-    dense = False  # an older pickle has none of its own
-
     def __init__(
         self, network: nn.Module, ndim: int, turns: bool, mirrors: bool, dense: bool = False
     ) -> None:

@@ -63,8 +63,6 @@ class TimmNetwork(nn.Module):
     It sees its input enlarged by `zoom`, or at the one size that it takes.
     """
 
-    architecture: Architecture | None = None  # an older pickle has none of its own
-
     def __init__(
         self,
         name: str,

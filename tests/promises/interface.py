@@ -3,6 +3,7 @@
 import argparse
 import inspect
 from contextlib import suppress
+from dataclasses import fields
 from importlib import import_module
 from unittest import mock
 
@@ -10,10 +11,12 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast import cli, evaluation, models, nn
-from tests.promises.results import BACKBONES, MODULES, WRAPPERS
+from sanain_fast.runs.settings import Settings
+from tests.promises.results import BACKBONES, LAYERS, MODULES, WRAPPERS
 
 PACKAGES = ("sanain_fast", "sanain_fast.nn", "sanain_fast.models", "sanain_fast.evaluation")
 OPS = ("warp_copies", "steerable_conv", "warp_conv", "field_norm_act", "copy_moments")
+OPS += ("unwarp_moments", "upsample")
 
 
 def parameters(function):
@@ -45,6 +48,8 @@ def _objects():
         "FieldActivation": nn.FieldActivation(field),
         "Downsample": nn.Downsample(field),
         "InvariantPool": nn.InvariantPool(field),
+        **{name: build() for name, (build, _) in LAYERS.items()},
+        "FieldDropout": nn.FieldDropout(field),
         "LogSpectrum": nn.LogSpectrum(),
         "FourierMellin": nn.FourierMellin(),
         "SANAIN": sf.SANAIN(linear),
@@ -66,7 +71,8 @@ def _members(value):
     inherited = {*dir(torch.nn.Module())} - {"forward"}
     if not isinstance(value, torch.nn.Module):
         inherited = dir(tuple if isinstance(value, tuple) else object)
-    return [name for name in dir(value) if name not in inherited and not name.startswith("_")]
+    names = {*dir(value)} - {*inherited}
+    return sorted(name for name in names if not name.startswith("_"))
 
 
 def _schema(op):
@@ -107,7 +113,7 @@ def _flags():
 
 
 def _states():
-    for name, (build, _) in (BACKBONES | MODULES | WRAPPERS).items():
+    for name, (build, _) in (BACKBONES | MODULES | LAYERS | WRAPPERS).items():
         state = build().state_dict()
         yield name, [f"{key} {list(value.shape)}" for key, value in state.items()]
 
@@ -129,6 +135,7 @@ def describe():
         "signatures": signatures,
         "tuples": results,
         "flags": dict(_flags()),
+        "settings": {setting.name: repr(setting.default) for setting in fields(Settings)},
         "states": dict(_states()),
     }
 
@@ -180,11 +187,17 @@ def _changes(old, new):
         yield "the order or the count has changed"
 
 
+def _changed_default(old, new):
+    """A run folder that predates a setting gets its default, which must keep its meaning."""
+    return [] if new == old else [f"it had the default {old}"]
+
+
 RULES = {
     "names": _lost_names,
     "signatures": _broken_calls,
     "tuples": _changes,
     "flags": _broken_flag,
+    "settings": _changed_default,
     "states": _changes,
 }
 

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from tests.promises import interface, pickles, results
+from tests.promises import interface, results, stored
 
 RELEASES = Path(__file__).parent / "releases"
 
@@ -21,7 +21,7 @@ def main():
         lines = [f"    {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()]
         sections.append(f'  "{section}": {{\n' + ",\n".join(lines) + "\n  }")
     path.write_text("{\n" + ",\n".join(sections) + "\n}\n")
-    pickles.write(path.with_suffix(".zip"))
+    stored.write(path.with_suffix(""))
 
 
 if __name__ == "__main__":

@@ -143,6 +143,19 @@ BACKBONES = {
         "shrec17": (2, 1, 9, 8, 8),
     }.items()
 }
+BACKBONES |= {
+    name: (partial(models.create, name, 3, 1, width=0.25), shape)
+    for name, shape in {
+        "compact64": (2, 1, 17, 20),
+        "compact128": (2, 1, 33, 36),
+        "compact256": (2, 1, 65, 36),
+        "compact512": (2, 1, 129, 36),
+        "compact3d32": (2, 1, 9, 8, 8),
+        "compact3d64": (2, 1, 17, 8, 8),
+        "unet": (2, 1, 16, 32),
+        "unet3d": (2, 1, 16, 8, 8),
+    }.items()
+}
 _C4, _SO2, _CUBE = field("C4.regular", 2), field("SO2.regular2", 2), field("O.regular", 1)
 MODULES = {
     "SteerableConv": (lambda: nn.SteerableConv(_C4, _C4, 3, (2, 1), (0, 1)), (2, 8, 5, 6)),
@@ -170,6 +183,26 @@ MODULES = {
         for fusion in (None, "early", "concat", "add")
     },
 }
+_GATED = nn.FieldType("SO2", 2, "3*trivial+vector+irrep(2)")
+LAYERS = {
+    "FieldGroupNorm": (lambda: nn.FieldGroupNorm(_C4, 1), (2, 8, 5, 6)),
+    "FieldInstanceNorm": (lambda: nn.FieldInstanceNorm(_GATED), (2, 14, 5, 6)),
+    "FieldLayerNorm": (lambda: nn.FieldLayerNorm(_GATED), (2, 14, 3, 4)),
+    "FieldMaxPool": (lambda: nn.FieldMaxPool(_GATED, 2, sigma=0.6), (2, 14, 6, 8)),
+    "GatedActivation": (lambda: nn.GatedActivation(_GATED), (2, 14, 3, 4)),
+    "Linear": (lambda: nn.Linear(_GATED, _SO2), (2, 14)),
+    "NormActivation": (lambda: nn.NormActivation(_GATED), (2, 14, 3, 4)),
+    "NormPool": (lambda: nn.NormPool(_GATED), (2, 14, 3, 4)),
+    "Restrict": (lambda: nn.Restrict(_C4, "C2"), (2, 8, 3, 4)),
+    "Sequential": (
+        lambda: nn.Sequential(
+            nn.FieldBatchNorm(_C4), nn.FieldActivation(_C4), nn.SteerableConv(_C4, _C4, 3)
+        ),
+        (2, 8, 5, 6),
+    ),
+    "SteerableConvTranspose": (lambda: nn.SteerableConvTranspose(_C4, _C4, 3, 2), (2, 8, 3, 4)),
+    "Upsample": (lambda: nn.Upsample(_C4), (2, 8, 3, 4)),
+}
 WRAPPERS = {
     "SANAIN": (lambda: sf.SANAIN(_linear(30)), (2, 1, 5, 6)),
     "SANAIN, isotropic": (lambda: sf.SANAIN(_linear(30), 3, "isotropic"), (2, 1, 5, 6)),
@@ -179,7 +212,7 @@ WRAPPERS = {
 }
 CASES = {
     **{f"basis {' '.join(map(str, spec))}": partial(basis, *spec) for spec in BASES},
-    **{name: partial(module, *spec) for name, spec in (BACKBONES | MODULES).items()},
+    **{name: partial(module, *spec) for name, spec in (BACKBONES | MODULES | LAYERS).items()},
     **{name: partial(wrapper, *spec) for name, spec in WRAPPERS.items()},
     "SANAIN in training": lambda: wrapper(
         lambda: sf.SANAIN(models.create("small", 3)), (2, 1, 9, 12), eps=numbers("eps", 2, 2).tanh()
