@@ -1,0 +1,94 @@
+"""The calls on which each route's compiled code is rehearsed, and how it is judged.
+
+`doctor` has one call of each op. Add to `MORE` those that reach other code of a kernel.
+"""
+
+from dataclasses import replace
+
+import torch
+
+from sanain_fast.cli import _diagnosis
+from sanain_fast.ops.core.registry import OPS
+from sanain_fast.ops.core.spec import listed
+from sanain_fast.ops.field_norm_act import FieldNormAct
+from sanain_fast.ops.steerable_conv import SteerableConv
+from sanain_fast.ops.warp_copies import WarpCopies
+from sanain_fast.steerable.basis import filter_basis
+from sanain_fast.steerable.representation import representation
+from tests.harness import TOLERANCE, relative_error
+
+GPU = torch.device("cuda", 0)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return torch.randn(shape).to(GPU, dtype).requires_grad_()
+
+
+def conv(fields, count_in, count_out, size, shape, stride=1):
+    """Return a function of the type that makes a convolution of [batch, *sides] samples."""
+
+    def make(dtype):
+        basis, axes = filter_basis(fields, fields, size, 1), len(shape) - 1
+        x = leaf(shape[0], count_in * basis.source.size, *shape[1:], dtype=dtype)
+        weight = (leaf(count_out, count_in, len(basis)) / count_in).detach().requires_grad_()
+        return SteerableConv(x, weight, None, basis, [stride] * axes, [size // 2] * axes)
+
+    return make
+
+
+def max_pooled_norm(dtype):
+    x, fields = leaf(2, 72, 7, 6, dtype=dtype), representation("C8.regular")
+    return FieldNormAct(x, leaf(9), leaf(9), None, None, None, fields, True, 1e-5, "elu", 0, "max")
+
+
+def reflected_volumes(dtype):
+    scale = (0.3 * leaf(2, 2, 3)).exp().detach().requires_grad_()
+    return WarpCopies(leaf(2, 2, 3, 6, 5, dtype=dtype), scale, "reflect")
+
+
+MORE = {
+    "wide convolution": conv("C8.regular", 33, 70, 3, (1, 5, 4)),
+    "pointwise convolution": conv("C8.regular", 9, 40, 1, (2, 5, 4)),
+    "strided convolution": conv("D4.regular", 5, 18, 3, (2, 7, 6), stride=2),
+    "convolution of volumes": conv("O.regular", 2, 3, 3, (1, 3, 3, 4)),
+    "max-pooled norm": max_pooled_norm,
+    "reflected volumes": reflected_volumes,
+}
+
+
+def of_doctor(dtype):
+    return {spec.op: spec for spec in _diagnosis._calls(GPU, dtype)}
+
+
+def compiled_routes(op):
+    """Return the routes that may launch kernels of ours."""
+    return [route for route in OPS[op].routes if route.backend in ("triton", "native")]
+
+
+def _results_and_gradients(run, spec, seeds):
+    results = listed(run(spec))
+    live = [result for result in results if result.requires_grad]
+    seeds += [torch.randn(y.shape).to(y.dtype) for y in live[len(seeds) :]]
+    leaves = {name: tensor for name, tensor in spec.tensors().items() if tensor.requires_grad}
+    given = [seed.to(y) for seed, y in zip(seeds, live, strict=True)]
+    gradients = torch.autograd.grad(live, list(leaves.values()), given, materialize_grads=True)
+    return dict(enumerate(results)), dict(zip(leaves, gradients, strict=True))
+
+
+def assert_matches_reference(route, spec, rounded_as=None):
+    """Compare with the reference in float64 on the CPU. New device memory holds NaN."""
+
+    def exact(tensor):
+        moved = tensor.detach().to("cpu", torch.float64 if tensor.is_floating_point() else None)
+        return moved.requires_grad_(tensor.requires_grad)
+
+    seeds, on_cpu = [], replace(spec, **{name: exact(t) for name, t in spec.tensors().items()})
+    found = _results_and_gradients(route.run, spec, seeds)
+    true = _results_and_gradients(type(spec).reference, on_cpu, seeds)
+    tolerances = TOLERANCE[rounded_as or spec.x.dtype]
+    for kind, ours, theirs, most in zip(
+        ("result", "gradient"), found, true, tolerances, strict=True
+    ):
+        for name, expected in theirs.items():
+            error = relative_error(ours[name], expected)
+            assert error <= most, f"{route.title}: {kind} {name} is off by {error:.1e}"

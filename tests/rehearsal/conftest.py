@@ -1,0 +1,17 @@
+import pytest
+import torch
+
+from tests.rehearsal import pretend
+
+# The cases run in the processes that test_rehearsal.py starts, or on a real GPU.
+collect_ignore = [] if torch.cuda.is_available() else ["cases"]
+
+
+@pytest.fixture
+def gpu():
+    """What a test can set and see on the pretend GPUs alone."""
+    if not pretend.active:
+        pytest.skip("needs the pretend GPUs")
+    from tests.rehearsal.pretend import gpu
+
+    return gpu

@@ -1,0 +1,48 @@
+"""Runs the tests of `cases/` on the pretend GPUs, which need a process of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.rehearsal import pretend
+from tests.rehearsal.pretend import build
+
+HERE = Path(__file__).parent
+COMPILED = ("test_routes.py", "test_planted_faults.py")
+HOST = ("test_pretence.py", "test_training.py")
+
+
+def rehearse(*files, arch=90, kernels="all", full=False):
+    if reason := build.obstacle() or (pretend.active and "this is a rehearsal already"):
+        pytest.skip(reason)
+    command = [sys.executable, "-m", "tests.rehearsal", "--arch", str(arch), "--kernels", kernels]
+    command += ["-m", "pytest", "-q", "-p", "no:cacheprovider", *["--full"] * full]
+    command += [HERE / "cases" / name for name in files]
+    done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+    assert " passed" in done.stdout.splitlines()[-1]
+
+
+def test_the_compiled_triton_kernels():
+    rehearse(*COMPILED, kernels="triton")
+
+
+def test_the_host_side():
+    rehearse(*HOST, kernels="none")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("arch", [75, 90])
+@pytest.mark.parametrize("files", [COMPILED, HOST], ids=["compiled", "host"])
+def test_everything(arch, files):
+    rehearse(*files, arch=arch, full=True)
+
+
+def test_a_torch_for_real_gpus_is_a_reason_to_skip(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libc10_cuda.so").touch()
+    monkeypatch.setattr(build, "torch_folder", lambda: tmp_path)
+    with pytest.raises(pytest.skip.Exception, match="the pretend GPUs need"):
+        rehearse(*HOST)
