@@ -15,9 +15,7 @@ from torch import nn
 from sanain_fast.data.io import channel_files, formats
 from sanain_fast.data.io.maps import Map, Writer, left_behind, writer
 from sanain_fast.data.io.raster import for_tiles
-from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.masks.patches import fill_gaps
-from sanain_fast.data.old_legend import stored_legend
 from sanain_fast.data.sources import pairs
 from sanain_fast.data.sources.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
@@ -130,7 +128,8 @@ def rows(
 ) -> Iterator[list[str]]:
     """Write the maps, and yield the table that lists them."""
     _check(args)
-    task, folder, legend = config.task, _Folder(args, config), stored_legend(config.targets)
+    task, folder, legend = config.task, _Folder(args, config), config.task.legend
+    assert legend
     values = legend.values()
 
     def row(found: Found) -> list[str]:
@@ -140,7 +139,7 @@ def rows(
         classes = maps.classes(model, scene)
         written, no_data = values, None
         # The pixels without data get one more class, which has no share.
-        if isinstance(legend, Legend) and fill_gaps(
+        if legend.marks_gaps and fill_gaps(
             classes, found.raster, config.preprocessing, len(values)
         ):
             if legend.background and mask.suffix in _WITHOUT_NO_DATA:

@@ -16,7 +16,7 @@ from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.evaluation.pose import PoseReader
 from sanain_fast.evaluation.scores import with_variance
 from sanain_fast.nn import SANAIN
-from sanain_fast.runs import calibration, run_folder
+from sanain_fast.runs import calibration, migrations, run_folder
 from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.run_folder import Config
 
@@ -40,8 +40,8 @@ def rows(
     embedder, embedded = EmbeddingReader(model) if embeddings else None, []
     to_apply = {}
     if args.probabilities and not calibration.of(model):  # as in a run of format 1 or 2
-        task.probabilities(torch.zeros(1, task.outputs), {})  # a task that has none says so
-        if not (to_apply := run_folder.read_calibration(args.run)):
+        task.probabilities(torch.zeros(1, task.outputs))  # a task that has none says so
+        if not (to_apply := migrations.calibration(args.run / run_folder.METRICS)):
             _options.remark([], [f"{args.run} has no calibration; train --resume would add it"])
     yield [
         "path",
@@ -58,7 +58,9 @@ def rows(
                 stack.enter_context(watching())
             outputs, variances = with_variance(model, x) if args.variance else (model(x), None)
         poses = reader.poses(outputs) if reader else []
-        chances = task.probabilities(outputs, to_apply) if args.probabilities else outputs[:, :0]
+        chances = outputs[:, :0]
+        if args.probabilities:
+            chances = task.probabilities(calibration.applied(to_apply, outputs))
         finite = outputs.flatten(1).isfinite().all(1).tolist()
         if embedder and any(finite):
             embedded.append(embedder.embeddings(len(x)).cpu()[finite])

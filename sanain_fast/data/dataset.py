@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.preprocess.survey import Survey
 from sanain_fast.data.scratch import Scratch
@@ -141,13 +142,17 @@ class _Batches(Dataset[Any]):
 
 @dataclass(frozen=True)
 class Hints:
-    """What a user's files cannot say themselves. All but these are the flags of their names.
+    """What a user's files cannot say themselves. One that is not listed here is a flag of `train`.
 
     Attributes:
         targets: what each sample has: a "class", some "labels", "numbers" or a "mask". With None,
             the source takes what the data makes plain, or else a class.
         facts: the `Data.facts` of a trained model, which then replace the source's own.
-        format1: find samples, splits and scales as the runs of format 1 did.
+        legend: that of a trained segmenter, by which the masks are then read.
+        plain: take only pictures and TIFFs, under the plain names of the splits. Take no groups,
+            and scale the values to [0, 1] by their type or their range.
+        guards_splits: look for groups, take no column of identifiers for a label, and cut the
+            splits so that each has every class.
         unseen: the data is not that on which the model was trained.
     """
 
@@ -162,12 +167,15 @@ class Hints:
     patch: int | None = None
     targets: str | None = "class"
     facts: Mapping[str, Any] = field(default_factory=dict)
-    format1: bool = False
+    legend: Legend | None = None
+    plain: bool = False
+    guards_splits: bool = True
     unseen: bool = False
 
     @classmethod
     def of(cls, settings: object, **others: Any) -> "Hints":
-        return cls(*(getattr(settings, each.name) for each in fields(cls)[:-4]), **others)
+        flags = {each.name for each in fields(cls)} & vars(settings).keys()
+        return cls(**{name: getattr(settings, name) for name in flags}, **others)
 
 
 @dataclass(frozen=True)
@@ -226,16 +234,9 @@ class Request:
         return {"images": 2, "volumes": 3, None: None}[self.hints.read_as]
 
     @property
-    def of_old_run(self) -> bool:
-        """Whether the data must be found as a run of format 1 or 2 found it."""
-        return self.hints.format1 or bool(
-            self.preprocessing and self.preprocessing.reading.displayed
-        )
-
-    @property
     def seeks_groups(self) -> bool:
         """Whether the groups are left to the source. A stored run has settled its own data's."""
-        if self.hints.group_column or self.of_old_run:
+        if self.hints.group_column or not self.hints.guards_splits:
             return False
         return self.preprocessing is None or self.hints.unseen
 

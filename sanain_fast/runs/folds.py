@@ -9,18 +9,20 @@ import numpy as np
 from sanain_fast.data.dataset import Data
 from sanain_fast.data.splits.splitting import fold_numbers
 from sanain_fast.runs.settings import Settings
-from sanain_fast.tasks.task import task_named
+from sanain_fast.tasks.task import Task, task_named
 
 
-def cut(found: Data, settings: Settings, fold: int | None) -> Data:
+def cut(found: Data, settings: Settings, fold: int | None, task: Task | None = None) -> Data:
     """Make fold number `fold`, from 1, of the training samples the test split.
 
     A test split that came with the data is left out. Without `fold`, only check that it can be cut.
+    A stored run gives its `task`.
     """
     if settings.folds is None or "train" not in found.splits:
         return found
     whole = found.splits["train"]
-    strata = task_named(settings.task)(found.classes, found.facts).strata(whole.labels)
+    task = task or task_named(settings.task)(found.classes, found.facts)
+    strata = task.strata(whole.labels)
     numbers = fold_numbers(strata, whole.units(), settings.folds, settings.seed) + 1
     if fold is None:
         return found

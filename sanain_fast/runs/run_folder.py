@@ -18,11 +18,11 @@ from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.sources import catalogue
 from sanain_fast.data.splits.identical import Sets, kept_together
 from sanain_fast.models.pretrained import Architecture
-from sanain_fast.runs import calibration, folds, storage
+from sanain_fast.runs import calibration, folds, migrations, storage
 from sanain_fast.runs.methods import Method, method_named
 from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks import TASKS
-from sanain_fast.tasks.task import Task, task_named
+from sanain_fast.tasks.task import Task
 
 FORMAT = 3
 CONFIG = "config.json"
@@ -57,7 +57,7 @@ class Config:
 
     @property
     def task(self) -> Task:
-        return task_named(self.settings.task)(self.classes, self.targets)
+        return migrations.task(self.settings.task, self.classes, self.targets)
 
     def method(self) -> Method:
         """Return the method with fresh weights."""
@@ -65,18 +65,17 @@ class Config:
         shape, samples = self.preprocessing.shape, self.samples["train"]
         return kind(self.settings, shape, self.task, samples, self.architecture)
 
-    def _hints(self, format1: bool = False) -> Hints:
-        return Hints.of(
-            self.settings, targets=self.task.targets, facts=self.targets, format1=format1
-        )
+    def _read(self, source: str, unseen: bool) -> Data:
+        task, read = self.task, self.preprocessing
+        hints = Hints.of(self.settings, targets=task.targets, facts=task.facts, legend=task.legend)
+        hints = migrations.hints(replace(hints, unseen=unseen), read)
+        return catalogue.read(source, self.settings.size, read, hints=hints)
 
     def data(self) -> Data:
         """Return the run's own three splits."""
         source = self.settings.data
-        # Of the runs on a user's own data, those begun in format 1 alone have no statistics.
-        hints = self._hints(format1=self.preprocessing.statistics is None)
-        found = catalogue.read(source, self.settings.size, self.preprocessing, hints=hints)
-        found = folds.cut(kept_together(found, self.identical), self.settings, self.fold)
+        found = kept_together(self._read(source, unseen=False), self.identical)
+        found = folds.cut(found, self.settings, self.fold, self.task)
         data = catalogue.complete(found, source, self.settings.seed, self.task.strata)
         if catalogue.fingerprint(data) != self.fingerprint:
             raise ValueError(
@@ -89,8 +88,7 @@ class Config:
         """Return a split of the run's data or of `source`, with the run's labels, and notes."""
         if source is None or catalogue.canonical(source) == self.settings.data:
             return self.data().splits[name], ()
-        hints = replace(self._hints(), unseen=True)
-        data = catalogue.read(source, self.settings.size, self.preprocessing, hints=hints)
+        data = self._read(source, unseen=True)
         notes = (*data.notes, *data.warnings)
         if len(data.splits) == 1:
             notes += (f"{source} has no separate splits, so all of it is used",)
@@ -165,7 +163,7 @@ def read_config(folder: Path) -> Config:
         return Config(
             Settings(**settings),
             tuple(map(str, stored["classes"])),
-            Preprocessing.stored(stored["preprocessing"]),
+            migrations.preprocessing(stored["preprocessing"]),
             {name: int(stored["samples"][name]) for name in catalogue.SPLITS},
             stored["fingerprint"],
             stored.get("fold"),
@@ -178,15 +176,6 @@ def read_config(folder: Path) -> Config:
             raise
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path}: the file is damaged: {cause}") from error
-
-
-def read_calibration(folder: Path) -> dict[str, Any]:
-    """Return the calibration in the metrics. Only there did a run of format 2 keep it."""
-    path = folder / METRICS
-    try:
-        return dict(json.loads(path.read_bytes()).get("calibration", {})) if path.exists() else {}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path}: the file is damaged: {error}") from error
 
 
 def write_state(path: Path, tensors: Mapping[str, Tensor], **facts: Any) -> None:

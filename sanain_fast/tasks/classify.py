@@ -108,9 +108,8 @@ class Classify(Task):
     def calibration(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         return class_scores.fit_calibration(kept, _indices(labels))
 
-    def probabilities(self, outputs: Tensor, calibration: Mapping[str, Any]) -> Tensor:
-        offsets = outputs.new_tensor(calibration.get("offsets", 0.0))
-        return (calibration.get("scale", 1.0) * outputs + offsets).softmax(1)
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
 
     @property
     def columns(self) -> list[str]:

@@ -117,8 +117,8 @@ class Multilabel(Task):
         target = torch.as_tensor(labels).double() * (1 - share) + share / 2
         return {"scale": min(scales, key=lambda scale: self.loss(scale * kept, target).item())}
 
-    def probabilities(self, outputs: Tensor, calibration: Mapping[str, Any]) -> Tensor:
-        return (calibration.get("scale", 1.0) * outputs).sigmoid()
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
 
     @property
     def columns(self) -> list[str]:

@@ -93,8 +93,7 @@ class Regress(Task):
         return len(self.names)
 
     def finished(self, backbone: nn.Module) -> nn.Module:
-        signed = self.facts.get("signed", [True] * self.outputs)  # format 2 has no floor
-        return Rescaled(backbone, self.facts["centre"], self.facts["spread"], signed)
+        return Rescaled(backbone, self.facts["centre"], self.facts["spread"], self.facts["signed"])
 
     @property
     def output_scale(self) -> float:

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.masks.patches import MaskSplit, one_hot
-from sanain_fast.data.old_legend import is_old
 from sanain_fast.data.preprocess.survey import uneven_contrast
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table
@@ -91,6 +91,10 @@ class Segment(Task):
         return max(self.facts["pixels"] / _PIXELS, 1)
 
     @property
+    def legend(self) -> Legend:
+        return Legend(**self.facts["legend"])
+
+    @property
     def first(self) -> int:
         """The number of the first class that is scored. Only a background comes before it."""
         return 1 if self.facts.get("legend", {}).get("background", True) else 0
@@ -101,8 +105,6 @@ class Segment(Task):
 
     def strata(self, labels: Labels) -> Indices:
         """A sample's stratum is its rarest class. Very rare ones share one, as do empty masks."""
-        if is_old(self.facts):
-            return np.zeros(len(labels), np.int64)
         has = labels[:, self.first :] > 0
         rarest = np.where(has, has.sum(0), len(labels) + 1).argmin(1)
         sizes = np.bincount(rarest, has.any(1))
@@ -128,8 +130,7 @@ class Segment(Task):
         said = (outputs == outputs.amax(1, keepdim=True)) * target.sum(1, keepdim=True)
         axes = (0, *range(2, target.ndim))
         dice = 2 * (said * target).sum(axes) / (said + target).sum(axes)
-        mean = dice[self.first :].nanmean()
-        return mean.nan_to_num(1) if is_old(self.facts) else mean
+        return dice[self.first :].nanmean()
 
     def keep(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Return `_soft_sums`, and three more counts of the pixels where a class is the likeliest.
@@ -167,15 +168,12 @@ class Segment(Task):
         They are NaN where a class is neither true nor said, and for one that no sample has.
         """
         true, found, said = kept[:, 3:6, self.first :].unbind(1)
-        if not is_old(self.facts):
-            found = found.where(true.any(0), math.nan)
+        found = found.where(true.any(0), math.nan)
         return 2 * found / (said + true), found / (said + true - found)
 
     def _means(self, **overlaps: Tensor) -> dict[str, float]:
         """Return the mean of each over its samples and then its classes, if it has any."""
         means = {name: each.nanmean(0).nanmean() for name, each in overlaps.items()}
-        if is_old(self.facts):  # which count it as faultless to find nothing where nothing is
-            return {name: mean.nan_to_num(1).item() for name, mean in means.items()}
         return {name: mean.item() for name, mean in means.items() if mean.isfinite()}
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
@@ -196,8 +194,6 @@ class Segment(Task):
 
         (dice, iou), (pooled, _) = self._overlaps(kept), self._overlaps(kept.sum(0, keepdim=True))
         found = {"class_dice": by_name(dice), "class_iou": by_name(iou)}
-        if is_old(self.facts):
-            return found | self._means(pooled_dice=pooled)
         scored = (kept[:, 5].sum() / kept[:, 6].sum()).item()
         absent = [name for name in self.names[self.first :] if name not in found["class_dice"]]
         more = {"scored_share": scored, "absent_classes": absent}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.masks.legend import Legend
 from sanain_fast.tasks import TASKS
 from sanain_fast.tasks.intervals import Groups
 from sanain_fast.tasks.sections import Section
@@ -110,6 +111,11 @@ class Task(ABC):
 
     # Targets
 
+    @property
+    def legend(self) -> Legend | None:
+        """What the values of its masks mean, if it has masks."""
+        return None
+
     @abstractmethod
     def describe(self) -> str:
         """Say in one line what the targets are."""
@@ -196,8 +202,8 @@ class Task(ABC):
         """Return the "scale" and any "offsets" that calibrate logits, from the validation split."""
         return {}
 
-    def probabilities(self, outputs: Tensor, calibration: Mapping[str, Any]) -> Tensor:
-        """Return [batch, names]. `calibration` is empty if the outputs already have theirs."""
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        """Return [batch, names], from calibrated outputs."""
         raise ValueError("this run's task has no probabilities")
 
     # Predictions and the report

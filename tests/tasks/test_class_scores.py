@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from sanain_fast.evaluation.saliency import saliency
+from sanain_fast.runs.calibration import applied
 from sanain_fast.tasks import class_scores, intervals
 from sanain_fast.tasks.classify import Classify
 from tests.cli.runs import QUICK, TWO_CLASSES, spots, succeeds
@@ -35,7 +36,9 @@ def balanced_logits(apart, count=20_000):
 
 def test_calibration_recovers_true_probabilities_from_timid_balanced_logits():
     logits, target = balanced_logits(4.5)
-    found = TWO_CLASSES.probabilities(logits / 2, class_scores.fit_calibration(logits / 2, target))
+    found = TWO_CLASSES.probabilities(
+        applied(class_scores.fit_calibration(logits / 2, target), logits / 2)
+    )
     assert (found - (logits + PRIOR.log()).softmax(1)).abs().max() < 0.04
     assert class_scores.fit_calibration(torch.eye(2), torch.arange(2))["scale"] < 10
 
@@ -44,7 +47,7 @@ def test_calibration_recovers_true_probabilities_from_timid_balanced_logits():
 def test_calibration_changes_no_label_if_that_could_lose_a_rare_class(apart, count):
     fit = class_scores.fit_calibration(*balanced_logits(apart, count))
     logits, target = balanced_logits(apart)
-    confidence, labels = TWO_CLASSES.probabilities(logits, fit).max(1)
+    confidence, labels = TWO_CLASSES.probabilities(applied(fit, logits)).max(1)
     assert labels.equal(logits.argmax(1))
     assert abs(confidence.mean() - (labels == target).float().mean()) < 0.03
 

@@ -10,6 +10,7 @@ import tifffile
 import sanain_fast as sf
 from sanain_fast.tasks import maps
 from tests.cli.runs import contents, fails, succeeds, without_report
+from tests.data.saving import noise
 from tests.tasks.shapes import TINY, blocks
 
 GAP = {"extratags": [(42113, "s", 0, "-9999")]}
@@ -91,3 +92,16 @@ def test_a_file_that_comes_during_the_work_is_kept(root, tmp_path, monkeypatch):
     image = root / "data/imagesTr/c0_0000.tif"
     assert "give --overwrite" in fails("predict", root / "run", image, "--out", tmp_path)
     assert contents(tmp_path) == {"c0.tif": b"mine"}
+
+
+def test_a_run_without_a_background_finds_its_splits_again(tmp_path):
+    masks = np.full((30, 8, 8), 2, np.uint8)
+    masks[:, 4:], masks[:12, :2] = 3, 1  # the first class is the rarest
+    np.savez(tmp_path / "d.npz", x=60 * masks + noise(masks.shape, "u1") // 8, y=masks)
+    with without_report():
+        succeeds(
+            "train", "--data", tmp_path / "d.npz", "--out", tmp_path / "run", *TINY, "--epochs", 1
+        )
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    found = json.loads(succeeds("eval", tmp_path / "run", "--device", "cpu"))
+    assert found["test_loss"] == pytest.approx(metrics["test_loss"])

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from PIL import Image
 
-from sanain_fast.data import displayed
 from sanain_fast.data.io import channel_files, formats
 from sanain_fast.data.io.formats import picture
 from sanain_fast.data.io.raster import Raster
@@ -17,13 +16,10 @@ class Reading:
     """A run stores this, so that it reads new files as it read its training files.
 
     Attributes:
-        displayed: take the values that a viewer would show, and not the stored ones. Runs of
-            formats 1 and 2 were trained on those.
         channel_files: how many files a sample has, if they are named case_0000, case_0001 and so
             on. Any of them then stands for the whole sample.
     """
 
-    displayed: bool = False
     channel_files: int = 1
 
     def files(self, path: Path) -> list[Path]:
@@ -33,7 +29,10 @@ class Reading:
     def __call__(self, path: str | os.PathLike[str]) -> Raster:
         if len(files := self.files(Path(path))) > 1:
             return channel_files.stacked(files)
-        return formats.read(path, displayed=self.displayed)
+        return self.from_file(Path(path))
+
+    def from_file(self, path: Path) -> Raster:
+        return formats.read(path)
 
     def from_pillow(self, image: Image.Image) -> Raster:
-        return displayed.from_pillow(image) if self.displayed else picture.from_pillow(image)
+        return picture.from_pillow(image)

@@ -1,14 +1,18 @@
 """What the values of a set's masks mean. A run stores this, and reads and writes masks by it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sanain_fast.data.io import formats
 from sanain_fast.data.io.raster import Raster
-from sanain_fast.data.masks.census import Census
+from sanain_fast.data.masks.alignment import aligned
+from sanain_fast.data.masks.census import Census, census
 from sanain_fast.data.masks.codes import (
     COLOUR,
     NOT_A_NUMBER,
@@ -19,6 +23,7 @@ from sanain_fast.data.masks.codes import (
     narrowest,
     spelled,
 )
+from sanain_fast.data.preprocess.preprocessing import naming
 
 UNLABELLED = 255  # the class number of a pixel that is neither trained on nor scored
 
@@ -28,6 +33,14 @@ def unknown_value(mask: Census, code: float, known: Collection[float]) -> ValueE
         f"{mask.name}, the mask of {mask.image}, has the value {spelled(code)}, "
         f"but the training masks have only {listed(known)}"
     )
+
+
+def arranged(mask: Raster, image: Raster, name: str) -> Raster:
+    """Return a mask as [*spatial, bands], with as many axes as its arranged image if it can."""
+    with suppress(ValueError):  # `aligned` then says that the shapes differ
+        return mask.arranged(len(image.sides), 1)
+    with naming(name):
+        return mask.arranged()
 
 
 def stored_codes(mask: Raster, by_colour: bool) -> Codes:
@@ -57,6 +70,16 @@ class Legend:
     colours: Sequence[int] | None = None
     by_colour: bool = False
     obeys_no_data: bool = True
+
+    marks_gaps: ClassVar[bool] = True  # whether a pixel has no label where its image has no data
+    adapts: ClassVar[bool] = True  # whether it also takes masks that were saved in another way
+    census = staticmethod(census)
+
+    @staticmethod
+    def opened(mask: Path | NDArray[Any], image: Raster, name: str) -> Raster:
+        """Read a mask, and lay it on its arranged image."""
+        raster = formats.read_labels(mask) if isinstance(mask, Path) else Raster(mask)
+        return aligned(image, arranged(raster, image, name), name)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """A split whose samples have masks. Its batches are patches, and it is scored on whole samples."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast.data.dataset import Indices, Split, chosen
-from sanain_fast.data.io import formats
 from sanain_fast.data.io.raster import Raster
-from sanain_fast.data.masks.alignment import aligned
 from sanain_fast.data.masks.legend import UNLABELLED, Legend
-from sanain_fast.data.old_legend import OldLegend
 from sanain_fast.data.preprocess.preprocessing import Preprocessing, naming
 from sanain_fast.data.preprocess.scene import Scene
 from sanain_fast.data.scratch import Shelf
@@ -26,26 +22,6 @@ from sanain_fast.data.threads import each
 _ON_OBJECTS = 1 / 3  # the share of patches that are placed on a class other than the background
 _SPOTS = 128  # pixels of each class that are remembered for that
 _ROWS = 64  # of a large image are searched for gaps at a time
-
-
-def _arranged(mask: Raster, axes: int, name: str) -> Raster:
-    with suppress(ValueError):  # the caller finds that the shapes differ
-        return mask.arranged(axes, 1)
-    with naming(name):
-        return mask.arranged()
-
-
-def mask_raster(mask: Path | NDArray[Any], image: Raster, name: str, old: bool) -> Raster:
-    """Read a mask, and lay it on its arranged image. `old` reads it as an `OldLegend` expects."""
-    if not isinstance(mask, Path):
-        raster = Raster(mask)
-    else:
-        raster = formats.read(mask, displayed=True) if old else formats.read_labels(mask)
-    shape = image.values.shape[:-1]
-    raster = _arranged(raster, len(shape), name)
-    if old and raster.sides == shape and (len(shape) == 2 or image.turn == raster.turn):
-        return raster  # wherever its header puts it
-    return aligned(image, raster, name)
 
 
 def fill_gaps(values: NDArray[Any], image: Raster, read: Preprocessing, mark: int) -> bool:
@@ -66,7 +42,7 @@ def one_hot(classes: Tensor, count: int) -> Tensor:
     return (classes[:, None] == numbers.view(-1, *[1] * (classes.ndim - 1))).float()
 
 
-class _Source(NamedTuple):
+class _Decoded(NamedTuple):
     """A sample at the model's resolution. `spots` is [classes that it has, _SPOTS, axes]."""
 
     x: NDArray[np.float32]
@@ -80,12 +56,12 @@ class MaskSplit(Split):
 
     Attributes:
         masks: a path or an array for each of the `items`.
-        shelf: the arrays of each sample's `_Source`, in turn.
+        shelf: the arrays of each sample's `_Decoded`, in turn.
     """
 
     read: Preprocessing
     masks: Any
-    legend: Legend | OldLegend
+    legend: Legend
     shelf: Shelf | Sequence[NDArray[Any]] | None = None
 
     def subset(self, indices: Indices) -> "MaskSplit":
@@ -96,16 +72,13 @@ class MaskSplit(Split):
         raster = self.read.raster(self.items[index])
         with naming(self.name(index)):
             scene, mask = self.read.scene(raster), self.masks[index]
-            old, name = (
-                isinstance(self.legend, OldLegend),
-                mask if isinstance(mask, Path) else "its array",
-            )
-            classes = self.legend.classes(mask_raster(mask, raster, str(name), old))
-        if not old:
+            name = str(mask) if isinstance(mask, Path) else "its array"
+            classes = self.legend.classes(self.legend.opened(mask, raster, name))
+        if self.legend.marks_gaps:
             fill_gaps(classes, raster, self.read, UNLABELLED)
         return scene, classes
 
-    def _decoded(self, index: int) -> _Source:
+    def _decoded(self, index: int) -> _Decoded:
         scene, classes = self.whole(index)
         x, rng = scene.input(), np.random.default_rng(0)
         if x.shape[1:] != classes.shape:
@@ -114,12 +87,12 @@ class MaskSplit(Split):
         objects = [c for c in np.flatnonzero(self.labels[index]) if c or not self.legend.background]
         places = (np.flatnonzero(classes == c) for c in objects)
         flat = np.array([rng.choice(some, _SPOTS) for some in places if len(some)], np.int64)
-        return _Source(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
+        return _Decoded(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
 
     def ready(self) -> "MaskSplit":
         shelf = Shelf()
-        for source in each(self._decoded, range(len(self)), "reading files"):
-            shelf.extend(source)
+        for sample in each(self._decoded, range(len(self)), "reading files"):
+            shelf.extend(sample)
         return replace(self, shelf=shelf)
 
     def _patch(self, index: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -96,8 +96,8 @@ class Preprocessing:
                 raise ValueError(f"the {name} must be above 0, got {factor}")
 
     @classmethod
-    def stored(cls, facts: Mapping[str, Any]) -> "Preprocessing":
-        """Undo `asdict` and JSON. A key that an older run lacks takes its default."""
+    def stored(cls, facts: Mapping[str, Any], reading: Reading) -> "Preprocessing":
+        """Undo `asdict` and JSON. A missing key takes its default."""
         statistics, voxel = facts.get("statistics"), facts.get("voxel")
         return cls(
             int(facts["channels"]),
@@ -108,7 +108,7 @@ class Preprocessing:
             voxel and float(voxel),
             voxel and tuple(map(float, facts["spacing"])),
             facts.get("zoom"),
-            Reading(**facts.get("reading", {"displayed": True})),
+            reading,
             facts.get("scale"),
             bool(facts.get("keeps_scale")),
             tuple(facts.get("stored_size") or ()) or None,

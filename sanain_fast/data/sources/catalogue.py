@@ -190,7 +190,7 @@ def _cut(data: Data, whole: Split, seed: int, strata: Strata, spare: int) -> tup
     uneven = data.targets in ("mask", "labels") or (
         data.targets == "class" and together is not None
     )
-    if uneven and not data.preprocessing.reading.displayed:  # older runs keep their cuts
+    if uneven and data.hints.guards_splits:
         groups = np.arange(len(whole)) if together is None else together
         units, (samples, classes) = (
             np.unique(groups, return_inverse=True)[1],

@@ -13,7 +13,7 @@ from sanain_fast.data.sources import masked, pairs
 from sanain_fast.data.sources.files import Entry, gathered
 from sanain_fast.data.sources.split_folders import classes_in, layout
 
-_FORMAT1_SUFFIXES = {*picture.SUFFIXES, ".tif", ".tiff"}
+_PLAIN_SUFFIXES = {*picture.SUFFIXES, ".tif", ".tiff"}
 
 
 def _listing(
@@ -22,8 +22,8 @@ def _listing(
     found = []
     for label, folder in sorted(classes, key=lambda pair: pair[0]):
         for path in files_under(folder, request.axes):
-            if request.hints.format1:
-                sample = path.suffix.lower() in _FORMAT1_SUFFIXES
+            if request.hints.plain:
+                sample = path.suffix.lower() in _PLAIN_SUFFIXES
             else:
                 sample = formats.of(path) is not None or path.is_dir()
             if sample:
@@ -47,9 +47,7 @@ def load(request: Request, only_classes: bool = False) -> Data:
     if targets == "mask" or (targets is None and not only_classes and pairs.folders(root)):
         return masked.load(request, root)
     notes: list[str] = []
-    tree = (
-        {"train": classes_in(root)} if only_classes else layout(root, request.hints.format1, notes)
-    )
+    tree = {"train": classes_in(root)} if only_classes else layout(root, request.hints.plain, notes)
     parents = sorted({root, *(folder.parent for each in tree.values() for _, folder in each)})
     skipped = [path for parent in parents for path in entries(parent) if not path.is_dir()]
     listed = {name: _listing(request, root, classes, skipped) for name, classes in tree.items()}

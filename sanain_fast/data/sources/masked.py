@@ -17,9 +17,8 @@ from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.masks import census, meaning, regions
 from sanain_fast.data.masks.census import Census
 from sanain_fast.data.masks.legend import Legend, stored_codes
-from sanain_fast.data.masks.patches import MaskSplit, mask_raster
+from sanain_fast.data.masks.patches import MaskSplit
 from sanain_fast.data.masks.regions import Regions
-from sanain_fast.data.old_legend import OldLegend, stored_legend
 from sanain_fast.data.preprocess import fitting
 from sanain_fast.data.preprocess.preprocessing import naming
 from sanain_fast.data.preprocess.survey import Survey, agreed, survey
@@ -67,27 +66,26 @@ class Listing(NamedTuple):
 
 @dataclass(frozen=True)
 class _Reader:
-    """Opens the pairs of one set. `stored` is the legend of a trained model."""
+    """Opens the pairs of one set."""
 
     request: Request
     reading: Reading
-    stored: Legend | OldLegend | None
 
     def rasters(self, pair: Pair) -> tuple[Raster, Raster]:
         """Return the arranged image, and its mask on the same grid."""
         image = self.reading(pair.image) if isinstance(pair.image, Path) else Raster(pair.image)
-        read, old = self.request.preprocessing, isinstance(self.stored, OldLegend)
+        read, legend = self.request.preprocessing, self.request.hints.legend or Legend
         with naming(pair.place):
             image = image.arranged(self.request.axes, read.channels if read else None)
-            return image, mask_raster(pair.mask, image, pair.mask_name, old)
+            return image, legend.opened(pair.mask, image, pair.mask_name)
 
     def look(self, listing: Listing, index: int) -> tuple[Survey, Census]:
         pair = listing.pair(index)
         image, mask = self.rasters(pair)
-        count = self.stored.census if isinstance(self.stored, OldLegend) else census.census
+        hints = self.request.hints
         with naming(pair.place):
-            found = survey(image, self.request.hints.no_data)
-            return found, count(mask, pair.mask_name, pair.name)
+            found = survey(image, hints.no_data)
+            return found, (hints.legend or Legend).census(mask, pair.mask_name, pair.name)
 
     def regions(
         self, listings: Sequence[Listing], masks: Sequence[Census], by_colour: bool
@@ -110,9 +108,9 @@ def _legend(
     listed: Mapping[str, Listing],
     censuses: Mapping[str, Sequence[Census]],
     names: Mapping[str, str],
-) -> tuple[Legend | OldLegend, list[str]]:
+) -> tuple[Legend, list[str]]:
     """Read the masks of all splits as one set, and return the notes on that."""
-    if isinstance(stored := reader.stored, OldLegend):
+    if (stored := reader.request.hints.legend) and not stored.adapts:
         return stored, []
     every = [mask for some in censuses.values() for mask in some]
     by_colour = stored.by_colour if stored else census.colours_are_labels(every)
@@ -139,11 +137,11 @@ def _is_scan(image: object) -> bool:
     return image.is_dir() or getattr(formats.of(image), "NAME", "") in (nifti.NAME, dicom.NAME)
 
 
-def _class_names(request: Request, stored: Legend | OldLegend | None) -> dict[str, str]:
+def _class_names(request: Request) -> dict[str, str]:
     """Read the dataset.json in the data's folder, or beside its table or .npz."""
     if request.path and request.path.is_dir():
         return pairs.class_names(request.path)
-    if request.path is None or isinstance(stored, OldLegend):
+    if request.path is None or not (request.hints.legend or Legend).adapts:
         return {}
     return pairs.class_names(request.path.parent)
 
@@ -157,8 +155,7 @@ def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int
             f"{request.path}: each sample has {channel_files} channel files, but those that the "
             f"model was trained on had {reading.channel_files}"
         )
-    reader = _Reader(request, reading, stored_legend(hints.facts) if hints.facts else None)
-    names = _class_names(request, reader.stored)
+    reader, names = _Reader(request, reading), _class_names(request)
     surveys, censuses = {}, {}
     for name, listing in sorted(listed.items()):
         found = each(partial(reader.look, listing), range(len(listing.names)), "checking masks")

@@ -26,20 +26,20 @@ _ROLES = {
 }
 
 
-def _parted(key: str, format1: bool) -> tuple[str | None, str]:
-    if not format1:
+def _parted(key: str, plain: bool) -> tuple[str | None, str]:
+    if not plain:
         return split_names.parted(key)
-    words, names = key.lower().split("_"), split_names.FORMAT1
+    words, names = key.lower().split("_"), split_names.PLAIN
     split = next((names[word] for word in words if word in names), None)
     return split, "_".join(word for word in words if word not in names)
 
 
-def keys_by_split(path: Path, role: str, format1: bool = False) -> dict[str, str]:
+def keys_by_split(path: Path, role: str, plain: bool = False) -> dict[str, str]:
     """Find keys such as x_train, train_images, xtest and x. One that names no split is "train"."""
     found: dict[str, str] = {}
     keys = arrays.keys(path)
     for key in keys:
-        split, rest = _parted(key, format1)
+        split, rest = _parted(key, plain)
         split = split or "train"
         if _ROLES.get(rest) == role and found.setdefault(split, key) != key:
             raise ValueError(f"{path}: {found[split]} and {key} both hold the {split} {role}")
@@ -65,7 +65,7 @@ def _samples(path: Path, key: str, axes: int | None) -> tuple[arrays.Stack, int]
     return array, axes
 
 
-def _column(path: Path, key: str, count: int, format1: bool = False) -> NDArray[Any]:
+def _column(path: Path, key: str, count: int, plain: bool = False) -> NDArray[Any]:
     """Return one value or one row a sample. Bytes that are not UTF-8 stay apart, as escapes."""
     values = arrays.whole(path, key)
     if values.size == count:
@@ -74,7 +74,7 @@ def _column(path: Path, key: str, count: int, format1: bool = False) -> NDArray[
         raise ValueError(
             f"{path}: {key} has shape {list(values.shape)}, but there are {count} samples"
         )
-    errors = "replace" if format1 else "backslashreplace"
+    errors = "replace" if plain else "backslashreplace"
     return np.char.decode(values, "utf-8", errors) if values.dtype.kind == "S" else values
 
 
@@ -118,7 +118,7 @@ def _targets(
 ) -> tuple[str, tuple[str, ...], dict[str, NDArray[Any]]]:
     """Return the kind of the targets, their names, and each split's labels."""
     hints = request.hints
-    found = {name: _column(path, keys[name], n, hints.format1) for name, n in counts.items()}
+    found = {name: _column(path, keys[name], n, hints.plain) for name, n in counts.items()}
     with naming(path):
         kind = hints.targets or _kind(list(found.values()))
     if kind != "class":
@@ -145,7 +145,7 @@ def _label_keys(path: Path, hints: Hints) -> tuple[dict[str, str], bool]:
     has_labels = any(_ROLES.get(split_names.parted(k)[1]) == "labels" for k in arrays.keys(path))
     if named and (hints.targets or not has_labels):
         return named, True
-    keys = keys_by_split(path, "labels", hints.format1)
+    keys = keys_by_split(path, "labels", hints.plain)
     shapes = [arrays.shape(path, key) for key in keys.values()]
     spatial = all(sum(side > 1 for side in shape[1:]) > 1 for shape in shapes)
     return keys, hints.targets == "mask" or (hints.targets is None and spatial)
@@ -218,10 +218,10 @@ def _group_keys(
     path: Path, request: Request, counts: dict[str, int]
 ) -> tuple[dict[str, str], str | None]:
     """Return each split's key for the groups, and the `Data.group_column`."""
-    usual = {} if request.hints.format1 else keys_by_split(path, "groups")
+    usual = {} if request.hints.plain else keys_by_split(path, "groups")
     unasked = _unasked_groups(path, counts) if request.seeks_groups and not usual else None
     name = unasked or request.hints.group_column
-    if not name or request.of_old_run:
+    if not name or not request.hints.guards_splits:
         return usual, None
     if name == grouping.NONE:
         return {}, None
@@ -255,10 +255,10 @@ def _surveys(
 
 
 def load(request: Request, axes: int | None = None) -> Data:
-    path, format1 = request.path, request.hints.format1
+    path, plain = request.path, request.hints.plain
     if path is None or path.is_dir():
         raise ValueError(f"--data npz:PATH needs an .npz file, got {path or 'none'}")
-    sample_keys = keys_by_split(path, "samples", format1)
+    sample_keys = keys_by_split(path, "samples", plain)
     label_keys, has_masks = _label_keys(path, request.hints)
     keys = {name: sample_keys[name] for name in sorted(sample_keys) if name in label_keys}
     if not keys:
@@ -291,10 +291,10 @@ def load(request: Request, axes: int | None = None) -> Data:
     if read is None:
         with naming(path):
             read = Preprocessing(channels, scaled(size, request.size))
-        if format1:
+        if plain:
             value_range = _value_range(stack.dtype, *_span(stack, f"{path}: {keys[main]}"))
             read = replace(read, value_range=value_range)
-    measured = request.preprocessing is None and not format1
+    measured = request.preprocessing is None and not plain
     splits = {}
     for name, x in found.items():
         where = f"{path}: {keys[name]}"

@@ -56,16 +56,16 @@ def _splits_within_classes(root: Path) -> Layout:
     return found if len(found) > 1 else {}
 
 
-def layout(root: Path, format1: bool, notes: list[str]) -> Layout:
+def layout(root: Path, plain: bool, notes: list[str]) -> Layout:
     """A split holds class folders, so "train" can be a class. An ambiguous tree is refused."""
     folders = subfolders(root)
-    if format1:
-        named = {f: name for f in folders if (name := split_names.FORMAT1.get(f.name.lower()))}
+    if plain:
+        named = {f: name for f in folders if (name := split_names.PLAIN.get(f.name.lower()))}
     else:
         named = _named(folders)
     splits = _unique({folder: name for folder, name in named.items() if subfolders(folder)})
     others = [folder for folder in folders if folder not in splits.values()]
-    if not format1:
+    if not plain:
         as_classes = f"if they are classes, give --data folder-classes:{root}"
         if not splits and len(named) == len(folders) and len(set(named.values())) > 1:
             raise ValueError(

@@ -74,7 +74,7 @@ def _read(
         elif hints.targets in ("labels", "numbers"):
             taken = [given[role] or role for role in _ROLES]
             others = [name for name in header if name and not _has(taken, name)]
-            if others and not request.of_old_run:
+            if others and hints.guards_splits:
                 others = _without_identifiers(path, others)
             labels = others or labels
         elif _has(header, "mask"):

@@ -2,12 +2,12 @@
 
 import re
 
-FORMAT1 = {
+PLAIN = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_NAMES = FORMAT1 | {"validate": "val", "dev": "val"}
+_NAMES = PLAIN | {"validate": "val", "dev": "val"}
 _WORD = "|".join(sorted(_NAMES, key=len, reverse=True))
 _FILLER = r"(?:set|dataset|data|split|images?|imgs?|files|dir|folder|\d{1,4})"
 

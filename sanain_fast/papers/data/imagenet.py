@@ -41,7 +41,7 @@ class RandomCrop:
 def load(request: Request) -> Data:
     root = files.folder_of(request, "imagenet", "train/ and val/, each with one folder a class")
     whole = request.preprocessing or Preprocessing(3, (request.size or 224,) * 2)
-    data = folder.load(Request(root, preprocessing=whole, hints=Hints(format1=True)))
+    data = folder.load(Request(root, preprocessing=whole, hints=Hints(plain=True)))
     splits, notes = dict(data.splits), data.notes
     if "val" in splits:  # the paper's figures are on it, so it must not choose the model
         splits["test"] = splits.pop("val")

@@ -11,7 +11,7 @@ from sanain_fast.papers.data import affnist, cifar10, imagenet, mnist, shrec17
 
 def plain_npz(request: Request, axes: int | None = None) -> Data:
     """Read an .npz as the papers scale their data: to [0, 1], with no standardisation."""
-    return npz.load(replace(request, hints=Hints(format1=True)), axes)
+    return npz.load(replace(request, hints=Hints(plain=True, guards_splits=False)), axes)
 
 
 def sim2mnist(request: Request) -> Data:

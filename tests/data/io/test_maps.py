@@ -12,6 +12,7 @@ from PIL import Image
 
 from sanain_fast.data.io import formats, maps, raster
 from sanain_fast.data.io.formats import nifti, picture
+from sanain_fast.runs.migrations.displayed import DisplayedReading
 from tests.data.saving import geotiff_tags, noise, save_dicom, save_slices
 from tests.tasks.shapes import blocks, save
 
@@ -196,7 +197,7 @@ def test_the_map_of_a_dicom_slice_lies_on_it(tmp_path):
 
 def test_a_run_of_an_older_format_writes_a_slice_back_as_it_read_it(tmp_path):
     nibabel.Nifti1Image(VALUES, np.diag([-1, 2, 1, 1])).to_filename(source := tmp_path / "a.nii")
-    own = formats.read(source, displayed=True)
+    own = DisplayedReading()(source)
     _, write = maps.writer(source, 2, VALUES.dtype)
     write(tmp_path / "map.nii", maps.Map(own.values[..., 0], own, source))
     assert np.array_equal(nibabel.load(tmp_path / "map.nii").dataobj, VALUES)

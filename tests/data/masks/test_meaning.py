@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from sanain_fast.data.dataset import Hints
-from sanain_fast.data.masks.legend import UNLABELLED
+from sanain_fast.data.masks.legend import UNLABELLED, Legend
 from sanain_fast.data.masks.pieces import pieces
 from sanain_fast.data.sources import catalogue
 from tests.tasks.shapes import save
@@ -336,6 +336,6 @@ def test_a_trained_legend_reads_smoothed_copies_of_its_masks(tmp_path):
     masks = [Image.fromarray((discs(seed) > 0) * np.uint8(255)) for seed in SEEDS]
     own = read(write(tmp_path / "own", masks, suffix=".png"))
     other = write(tmp_path / "other", masks, suffix=".jpg")
-    hints = Hints(targets="mask", facts=own.facts)
+    hints = Hints(targets="mask", legend=Legend(**own.facts["legend"]))
     found = catalogue.read(str(other), preprocessing=own.preprocessing, hints=hints)
     assert np.array_equal(found.splits["train"].labels, own.splits["train"].labels)

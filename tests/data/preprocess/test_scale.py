@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from sanain_fast.data.preprocess import canvas
-from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.runs import migrations
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training import preparing
 from tests.data.saving import save_nifti
@@ -20,7 +20,7 @@ def prepared(source, **given):
     given, found = preparing.read({"data": source, **given})
     data = preparing.completed(found, Settings(**given))
     read = data.preprocessing
-    assert Preprocessing.stored(json.loads(json.dumps(asdict(read)))) == read
+    assert migrations.preprocessing(json.loads(json.dumps(asdict(read)))) == read
     return data
 
 

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from sanain_fast.data.dataset import Hints
-from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.sources import catalogue
-from sanain_fast.runs import run_folder
+from sanain_fast.runs import migrations, run_folder
+from sanain_fast.runs.migrations.displayed import DisplayedReading
 from tests.cli.runs import QUICK, call, spots, succeeds, without_report, write_npz
 from tests.data.saving import read
 from tests.tasks.shapes import TINY
@@ -118,7 +118,8 @@ def test_a_stored_run_without_groups_gains_none(write):
     stored = read(path, group_column="none").preprocessing
     assert catalogue.read(str(path), preprocessing=stored).splits["train"].groups is None
     if path.suffix == ".npz":  # where format 2 ignored the flag
-        old, hints = replace(stored, reading=Reading(displayed=True)), Hints(group_column="patient")
+        old = replace(stored, reading=DisplayedReading())
+        hints = migrations.hints(Hints(group_column="patient"), old)
         assert catalogue.read(str(path), None, old, hints=hints).splits["train"].groups is None
 
 

@@ -8,9 +8,9 @@ from astropy.io import fits
 from PIL import Image
 
 from sanain_fast.data.dataset import Hints
-from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.sources import catalogue
+from sanain_fast.runs.migrations.displayed import DisplayedReading
 from tests.cli.runs import call, succeeds
 from tests.data.saving import noise
 from tests.tasks.shapes import TINY, blocks, write_pairs
@@ -53,7 +53,7 @@ def test_opaque_tiles_beside_tiles_without_alpha_are_colour(tmp_path, dtype):
 
 def test_an_older_run_flattens_an_image_in_memory_as_it_does_a_file(tmp_path):
     values = noise((8, 8, 4), "u1")
-    read = Preprocessing(3, (8, 8), reading=Reading(displayed=True))
+    read = Preprocessing(3, (8, 8), reading=DisplayedReading())
     expected = (values[..., :3] * (values[..., 3:] / 255)).round() / 255
     found = read(Image.fromarray(values)).permute(1, 2, 0)
     torch.testing.assert_close(found, torch.from_numpy(expected).float())

@@ -15,6 +15,7 @@ from sanain_fast.data.dataset import Hints
 from sanain_fast.data.io import arrays
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.sources import catalogue, digits, distortions, files
+from sanain_fast.runs import migrations
 from tests.cli.runs import fails, spots, write_folder
 from tests.data.saving import (
     assert_same,
@@ -182,7 +183,7 @@ def test_volumes_of_any_format_and_voxel_size_make_one_set(tmp_path):
     data = read(tmp_path)
     assert (data.preprocessing.shape, data.preprocessing.voxel) == ((1, 6, 8, 10), 1)
     assert (
-        Preprocessing.stored(json.loads(json.dumps(asdict(data.preprocessing))))
+        migrations.preprocessing(json.loads(json.dumps(asdict(data.preprocessing))))
         == data.preprocessing
     )
     inputs = {path.stem: data.preprocessing(path)[0] for path in (tmp_path / "a").iterdir()}
@@ -390,5 +391,5 @@ def test_a_header_is_refused_before_allocating(tmp_path, shape, cause):
 def test_a_folder_is_listed_for_a_run_of_format_1_as_it_was_then(tmp_path):
     write_folder(tmp_path, ("test_set/a", "training_set/b"))
     np.save(tmp_path / "test_set/a/more.npy", X[0])
-    data = catalogue.read(str(tmp_path), None, Preprocessing(1, (8, 8)), hints=Hints(format1=True))
+    data = catalogue.read(str(tmp_path), None, Preprocessing(1, (8, 8)), hints=Hints(plain=True))
     assert data.classes == ("test_set", "training_set") and len(data.splits["train"]) == 20

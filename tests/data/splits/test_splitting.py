@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from sanain_fast.data.dataset import Data, Split, hold_out
-from sanain_fast.data.io.reading import Reading
+from sanain_fast.data.dataset import Data, Hints, Split, hold_out
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.sources import catalogue
 from sanain_fast.data.splits.splitting import fold_numbers, held_out
@@ -46,11 +45,13 @@ def test_folds_without_groups_are_stratified_and_seeded():
         fold_numbers(labels, labels, 3, 0)
 
 
-def cut(labels, groups, targets, seed, displayed=False):
+def cut(labels, groups, targets, seed, guards_splits=True):
     names = tuple("abc")
-    read = Preprocessing(1, (8, 8), reading=Reading(displayed))
+    read = Preprocessing(1, (8, 8))
     whole = Split(np.arange(len(labels)), labels, float, groups=groups)
-    data = Data({"train": whole}, names, read, targets=targets)
+    data = Data(
+        {"train": whole}, names, read, targets=targets, hints=Hints(guards_splits=guards_splits)
+    )
     return catalogue.complete(data, "", seed, task_named(task_for(targets))(names).strata)
 
 
@@ -83,6 +84,6 @@ def test_a_class_of_one_sample_is_trained_on_and_a_second_is_tested(targets):
 def test_an_older_run_keeps_a_cut_that_lacks_a_class():
     labels = np.zeros((100, 3), np.float32)
     labels[:, 0] = labels[:3, 1] = 1
-    test = cut(labels, None, "labels", 0, displayed=True).splits["test"]
+    test = cut(labels, None, "labels", 0, guards_splits=False).splits["test"]
     expected = held_out(np.zeros(100, np.int64), None, 0.1, 0)
     assert np.array_equal(test.items, np.flatnonzero(expected)) and not test.labels[:, 1].any()

@@ -99,14 +99,9 @@ def found_in(path: Path) -> Format:
     return found
 
 
-def read(source: str | os.PathLike[str], displayed: bool = False) -> Raster:
-    """Return the sample in a file, or in a folder of DICOM slices.
-
-    With `displayed`, it is read as runs of formats 1 and 2 read it.
-    """
+def read(source: str | os.PathLike[str]) -> Raster:
+    """Return the sample in a file, or in a folder of DICOM slices."""
     path = Path(source)
-    if displayed:
-        return import_module("sanain_fast.data.displayed").read(path)
     if path.is_dir():
         return import_module("sanain_fast.data.io.series").read(path)
     found = found_in(path)

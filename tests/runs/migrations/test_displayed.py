@@ -7,14 +7,14 @@ from astropy.io import fits
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from sanain_fast.data.io.reading import Reading
+from sanain_fast.runs.migrations.displayed import DisplayedReading
 from tests.data.saving import dicom_palette, noise, save_dicom, save_nifti, save_series
 
 GREY, TABLE = noise((6, 8), "u1"), noise((256, 3), "u1", 1)
 
 
 def assert_shows(path, expected, flattened=False):
-    raster = Reading(displayed=True)(path)
+    raster = DisplayedReading()(path)
     assert_array_equal(raster.values, np.atleast_3d(expected))
     assert raster.flattened == flattened and raster.alternative is None
 

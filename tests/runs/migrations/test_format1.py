@@ -4,7 +4,6 @@ import csv
 import hashlib
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,8 @@ from torch.testing import assert_close
 
 import sanain_fast as sf
 from sanain_fast.cli import main
+from tests.cli.runs import FIXTURES
 
-FIXTURES = Path(__file__).parents[1] / "runs" / "fixtures"
 SPOTS = FIXTURES / "spots.npz"
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

@@ -3,7 +3,7 @@
 Those runs were trained on such values, so what this gives must never change.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,11 @@ from PIL import Image
 from sanain_fast.data.io import anatomy, formats, series, tiff_colours, transparency
 from sanain_fast.data.io.formats import dicom, fits, nifti, picture, tiff
 from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.io.tiff_colours import ALPHA, MULTIPLIED_ALPHA, Colours
 
 
-def from_pillow(image: Image.Image) -> Raster:
+def _from_pillow(image: Image.Image) -> Raster:
     return picture.from_pillow(image, transparency.on_ground)
 
 
@@ -60,7 +61,7 @@ def read(path: Path) -> Raster:
             case picture.NAME:
                 return picture.read(path, transparency.on_ground)
             case tiff.NAME:
-                return tiff.read(path, _tiff_colours, from_pillow)
+                return tiff.read(path, _tiff_colours, _from_pillow)
             case dicom.NAME:
                 return dicom.read(path, dicom.shown)
             case nifti.NAME:
@@ -68,3 +69,11 @@ def read(path: Path) -> Raster:
             case fits.NAME:
                 return _fits(path)
         return found.read(path)
+
+
+@dataclass(frozen=True)
+class DisplayedReading(Reading):
+    displayed: bool = True  # which a resumed run stores
+
+    from_file = staticmethod(read)
+    from_pillow = staticmethod(_from_pillow)
