@@ -70,7 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise
         flags = " or ".join(flag(name) for name in _MEMORY_FLAGS if name in args)
-        _options.complain(MemoryError("out of memory" + f"; try a lower {flags}" * bool(flags)))
+        advice = f"; try a lower {flags}" if flags else ""
+        _options.complain(MemoryError(f"out of memory{advice}"))
         return 1
     except KeyboardInterrupt:
         print("sanain-fast: interrupted", file=sys.stderr)

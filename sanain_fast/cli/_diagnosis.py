@@ -87,7 +87,7 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
     image, features = leaf(2, 3, 5, 7, kind=dtype), leaf(2, 24, 5, 7, kind=dtype)
     scale = (0.2 * leaf(2, 2, 2)).exp().detach().requires_grad_()
     norm = (leaf(3), leaf(3), None, None, leaf(*features.shape, kind=dtype))
-    affine = features, leaf(24), leaf(24), leaf(*features.shape, kind=dtype)
+    rescaled = features, leaf(24), leaf(24), leaf(*features.shape, kind=dtype)
     blocks = [
         Block("gate", 1, 5, "sigmoid", 0),
         Block("norm", 6, 3, "softplus"),
@@ -103,8 +103,8 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         UnwarpMoments(leaf(2, 2, 3, 5, 7, kind=dtype), scale),
         ConvTranspose(features, *conv("C8.regular", 3, 3), 1, [0, 0]),
         ChannelMoments(features),
-        BlockAct.parse(*affine, leaf(3), None, plan(blocks)),
-        FourierAct(*affine, leaf(11, 8).detach(), leaf(8, 11).detach(), "elu"),
+        BlockAct.parse(*rescaled, leaf(3), None, plan(blocks)),
+        FourierAct(*rescaled, leaf(11, 8).detach(), leaf(8, 11).detach(), "elu"),
         LayerNorm(features, leaf(24).detach(), leaf(24), leaf(24), 1e-5),
         Pool(features, [3, 3], [1, 1], [1, 1], [1, 1], False, [0.25, 0.5, 0.25], [2, 2], [1, 1]),
     ]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from sanain_fast.data.io import channel_files, formats
-from sanain_fast.data.io.maps import Map, Writer, left_behind, writer
-from sanain_fast.data.io.raster import for_tiles
+from sanain_fast.data.io.maps import Writer, left_behind, writer
+from sanain_fast.data.io.raster import Map, for_tiles
 from sanain_fast.data.masks.patches import fill_gaps
 from sanain_fast.data.sources import pairs
 from sanain_fast.data.sources.unlabelled import Found, Inputs
@@ -35,7 +35,7 @@ def _check(args: argparse.Namespace) -> None:
     for path in args.paths:
         if args.out.resolve().is_relative_to(path.resolve()):
             raise ValueError(
-                f"--out {args.out} is inside {path}, where masks would pass for images"
+                f"--out {args.out} is inside {path}, where masks would be taken for images"
             )
 
 
@@ -133,10 +133,10 @@ def rows(
     values = legend.values()
 
     def row(found: Found) -> list[str]:
-        scene = config.preprocessing.scene(found.raster)
+        sample = config.preprocessing.whole(found.raster)
         mask = folder.place(found, "", values.dtype)
         variance = args.variance and folder.place(found, "_variance", np.dtype(np.float32))
-        classes = maps.classes(model, scene)
+        classes = maps.classes(model, sample)
         written, no_data = values, None
         # The pixels without data get one more class, which has no share.
         if legend.marks_gaps and fill_gaps(
@@ -153,7 +153,7 @@ def rows(
         inputs.left_behind += left_behind(found.file)
         del classes
         if variance:
-            paths.append(variance.save(maps.variance(model, scene)))
+            paths.append(variance.save(maps.variance(model, sample)))
         return [text(found.name), *(text(str(path)) for path in paths), *shares]
 
     yield ["path", "mask", *["variance"] * args.variance, *task.columns]

@@ -76,7 +76,7 @@ def _is_among(path: Path, others: list[Path]) -> bool:
 
 def run(args: argparse.Namespace) -> int:
     from sanain_fast.cli import _masks, _rows
-    from sanain_fast.data.sources.listed import ListedInputs
+    from sanain_fast.data.sources.unlabelled import Inputs
     from sanain_fast.runs import run_folder
     from sanain_fast.runs.outputs import Output
 
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         _options.complain(error)
 
     columns = [args.path_column] if args.path_column else [config.settings.path_column, "path"]
-    inputs = ListedInputs(args.paths, [*filter(None, columns)], config.preprocessing, report)
+    inputs = Inputs(args.paths, config.preprocessing, report, [*filter(None, columns)])
     trained_on = Path(config.settings.data.partition(":")[2])
 
     def output(flag: str, path: Path | None, suffix: str) -> Output | None:

@@ -18,7 +18,7 @@ from sanain_fast.data.preprocess.survey import Survey
 from sanain_fast.data.scratch import Scratch
 from sanain_fast.data.splits import splitting
 
-Indices = NDArray[np.int64]
+Indices = splitting.Indices
 Strata = Callable[[NDArray[Any]], Indices]  # numbers the kinds of sample, given their labels
 DRAWS = 16
 

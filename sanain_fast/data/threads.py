@@ -16,9 +16,9 @@ def each(function: Callable[[Item], Result], items: Sequence[Item], title: str) 
     """Map in order, only a few items ahead, so that results do not pile up and a fault ends it."""
     threads = min(8, os.cpu_count() or 1)
     ahead: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as executor:
         for item in tqdm(items, title, leave=False, disable=None, delay=1):
-            ahead.append(pool.submit(function, item))
+            ahead.append(executor.submit(function, item))
             if len(ahead) > 2 * threads:
                 yield ahead.popleft().result()
         while ahead:

@@ -19,7 +19,7 @@ AMOUNTS = {
     "stretch": (0.5, 0.67, 0.8, 1, 1.25, 1.5, 2),
     "shear": (-0.6, -0.4, -0.2, 0, 0.2, 0.4, 0.6),
 }
-PASSES = sum(map(len, AMOUNTS.values()))
+POINTS = sum(map(len, AMOUNTS.values()))  # on all the curves, each of which runs the model once
 ENOUGH = 100  # samples for a curve on a part of a split
 _FEWEST = 50  # for one on a whole split, which meets the split's own score at no distortion
 _MOST = 1000

@@ -76,7 +76,8 @@ class Config:
         source = self.settings.data
         found = kept_together(self._read(source, unseen=False), self.identical)
         found = folds.cut(found, self.settings, self.fold, self.task)
-        data = catalogue.complete(found, source, self.settings.seed, self.task.strata)
+        strata = type(self.task)(self.classes).strata  # without the facts, as when the run began
+        data = catalogue.complete(found, source, self.settings.seed, strata)
         if catalogue.fingerprint(data) != self.fingerprint:
             raise ValueError(
                 f"{source}: samples were added, removed, renamed or relabelled since the run "
@@ -109,7 +110,7 @@ def files(folder: Path) -> list[Path]:
     """Return the files of the run in `folder` and of its folds, in the order of removal."""
     own = [folder / name for name in FILES if (folder / name).exists()]
     of_folds = [path for fold in _folds(folder) for path in files(fold)]
-    return own[:-1] + of_folds + own[-1:]
+    return own[:-1] + of_folds + own[-1:]  # the config goes last
 
 
 def holds_run(folder: Path) -> bool:

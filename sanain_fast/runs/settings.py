@@ -31,7 +31,7 @@ FROM_DATA = (
     *("init_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
     *("resize", "standardise_each"),
 )
-# SANAIN as its backbone alone. It still serves the programs that expect to load a SANAIN.
+# A SANAIN that stretches nothing. Unlike --method backbone, `load` still gives a `SANAIN`.
 UNSTRETCHED = {"copies": 1, "scaling": "uniaxial", "init_range": 1.0, "fixed_range": True}
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
@@ -180,7 +180,7 @@ class BatchSettings:
 
     batch_size: int = _setting(32, "samples a step, over all processes", 1)
     micro_batch: int = _setting(
-        0, "save memory: pass at most this many samples at once; 0 is off", 0
+        0, "save memory: run at most this many samples at once; 0 is off", 0
     )
     per_class: int = _setting(
         0, "balance: an epoch draws this many a class on average; 0 is off", 0

@@ -52,7 +52,7 @@ def roc(own: Tensor, others: Tensor, rates: Tensor) -> list[float]:
 def _fitted(logits: Tensor, target: Tensor, direction: Tensor) -> tuple[float, Tensor]:
     """Return the scale, and the multiple of `direction` to add, that give the least loss.
 
-    The targets are smoothed by one sample's worth, so that a faultless split gives a finite scale.
+    The targets are smoothed by 1 / (samples + 1), so that a faultless split gives a finite scale.
     """
     free = torch.zeros(2, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([free], max_iter=50, line_search_fn="strong_wolfe")

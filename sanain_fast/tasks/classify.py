@@ -9,24 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast.data.dataset import Indices, Split
-from sanain_fast.tasks import class_scores, intervals
-from sanain_fast.tasks.class_scores import one_against_rest
-from sanain_fast.tasks.sections import Curves, Matrix, Picture, Section, Table
+from sanain_fast.tasks import class_scores, intervals, sections
+from sanain_fast.tasks.class_scores import confusion, one_against_rest
+from sanain_fast.tasks.sections import Matrix, Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
 
 _LARGEST_MATRIX = 60
 _CONFUSIONS = 30  # listed in place of a larger one
-_MISTAKES = 20
-_MOST_CURVES = 14
 
 
 def _indices(labels: Labels) -> Tensor:
     return torch.as_tensor(labels, dtype=torch.int64)
-
-
-def _confusion(logits: Tensor, labels: Labels) -> Tensor:
-    """Return the counts as [true class, predicted class]."""
-    return class_scores.confusion(logits, _indices(labels))
 
 
 class Classify(Task):
@@ -48,10 +41,6 @@ class Classify(Task):
             raise ValueError(f"the model was not trained on the class {unknown!r}")
         return adopted
 
-    @property
-    def outputs(self) -> int:
-        return len(self.names)
-
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return F.cross_entropy(outputs, target)
 
@@ -68,7 +57,7 @@ class Classify(Task):
         return {
             "error": 100 * int((kept.argmax(1) != target).sum()) / len(target),
             "loss": self.loss(kept.double(), target).item(),
-            "balanced_error": class_scores.balanced_error(_confusion(kept, labels)),
+            "balanced_error": class_scores.balanced_error(confusion(kept, target)),
             **({"auc": sum(areas) / len(areas)} if areas else {}),
         }
 
@@ -78,7 +67,7 @@ class Classify(Task):
         return super().rank(row, imbalanced)
 
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
-        counts = _confusion(kept, labels)
+        counts = confusion(kept, _indices(labels))
         hits = counts.diagonal().tolist()
 
         def shares(totals: Tensor) -> dict[str, float]:
@@ -128,20 +117,14 @@ class Classify(Task):
         details, pairs = self.details(logits, labels), one_against_rest(logits, _indices(labels))
         areas = {self.names[c]: class_scores.auc(*pair) for c, pair in pairs.items()}
         columns = details["class_precision"], details["class_recall"], areas
-        rows = [
-            (name, *(f"{column[name]:.3f}" if name in column else "" for column in columns))
-            for name in self.names
-        ]
-        rates = torch.linspace(0, 1, 101, dtype=torch.float64)
-        hardest = sorted(pairs, key=lambda c: areas[self.names[c]])[:_MOST_CURVES]
-        found = {self.names[c]: class_scores.roc(*pairs[c], rates) for c in sorted(hardest)}
-        curves = Curves("ROC: true positive rate", "false positive rate", rates.tolist(), found)
-        table = Table([("class", "precision", "recall", "AUC"), *rows])
-        note = f"Each against the rest. The curves are of up to {_MOST_CURVES} with the least AUC."
-        return Section("Classes", note, [table, curves] if found else [table])
+        rows = [(name, *sections.score_cells(name, *columns)) for name in self.names]
+        table, most = Table([("class", "precision", "recall", "AUC"), *rows]), sections.MOST_CURVES
+        note = f"Each against the rest. The curves are of up to {most} with the least AUC."
+        return Section("Classes", note, [table, *sections.roc_curves(self.names, pairs)])
 
     def _confusions(self, logits: Tensor, labels: Labels) -> Section:
-        title, counts, names = "Confusion matrix", _confusion(logits, labels), self.names
+        title, names = "Confusion matrix", self.names
+        counts = confusion(logits, _indices(labels))
         if len(names) <= _LARGEST_MATRIX:
             note = "Rows are the true classes, and columns the predicted ones."
             return Section(title, note, [Matrix(counts, names)])
@@ -155,19 +138,11 @@ class Classify(Task):
         return Section(title, "Its largest entries off the diagonal.", [table])
 
     def _mistakes(self, logits: Tensor, split: Split) -> Section:
-        title, labels = "Worst mistakes", _indices(split.labels)
+        labels = _indices(split.labels)
         confidence, predicted = logits.double().softmax(1).max(1)
-        order = confidence.argsort(descending=True, stable=True)
-        worst = order[(predicted != labels)[order]][:_MISTAKES].numpy()
-        if len(worst) == 0:
-            return Section(title, "None.")
-        captions = [
-            (
-                f"is {self.names[int(labels[index])]}",
-                f"said {self.names[int(predicted[index])]}, {confidence[index]:.0%}",
-                split.name(index),
-            )
-            for index in worst
-        ]
-        pictures = list(map(Picture, split.batch(worst)[0], captions))
-        return Section(title, "The most confident wrong answers on the test split.", pictures)
+
+        def caption(at: int) -> tuple[str, str]:
+            true, said = self.names[int(labels[at])], self.names[int(predicted[at])]
+            return f"is {true}", f"said {said}, {confidence[at]:.0%}"
+
+        return sections.mistakes(split, predicted != labels, confidence, caption)

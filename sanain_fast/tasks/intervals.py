@@ -31,8 +31,8 @@ def of_error(wrong: NDArray[np.bool_], groups: Groups) -> list[float]:
     agree cannot be told from the few groups of a usual test split.
     """
     sizes = np.bincount(group_numbers(groups, len(wrong))).astype(np.float64)
-    worth = float(sizes.sum() ** 2 / (sizes**2).sum())
-    return wilson(float(wrong.mean()) * worth, worth)
+    effective = float(sizes.sum() ** 2 / (sizes**2).sum())
+    return wilson(float(wrong.mean()) * effective, effective)
 
 
 def jackknife(

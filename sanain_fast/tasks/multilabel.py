@@ -10,20 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast.data.dataset import Data, Indices, Split
-from sanain_fast.tasks import class_scores
-from sanain_fast.tasks.sections import Curves, Picture, Section, Table
+from sanain_fast.tasks import class_scores, sections
+from sanain_fast.tasks.sections import Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
 
 _STRATUM = 10  # samples that a label needs for the splits to balance it
-_MISTAKES = 20
-_MOST_CURVES = 14
 
 
 def _sides(logits: Tensor, labels: Labels) -> dict[int, tuple[Tensor, Tensor]]:
     """Return each label's logits where it holds and, sorted, where not, if there are both."""
     columns = enumerate(zip(logits.double().T, torch.as_tensor(labels).T > 0, strict=True))
     return {
-        at: (x[has], x[~has].sort().values) for at, (x, has) in columns if has.any() > has.all()
+        at: (x[has], x[~has].sort().values) for at, (x, has) in columns if 0 < has.sum() < len(has)
     }
 
 
@@ -64,10 +62,6 @@ class Multilabel(Task):
         adopted = np.zeros((len(labels), len(self.names)), np.float32)
         adopted[:, list(map(self.names.index, names))] = labels
         return adopted
-
-    @property
-    def outputs(self) -> int:
-        return len(self.names)
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(outputs.to(target.dtype), target)
@@ -112,7 +106,7 @@ class Multilabel(Task):
         return lines
 
     def calibration(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
-        """Fit one scale, as for two classes. The targets are smoothed by one sample's worth."""
+        """Fit one scale, as for two classes. The targets are smoothed, as in `class_scores`."""
         scales, share = torch.logspace(-1, 1, 81).tolist(), 1 / (len(labels) + 1)
         target = torch.as_tensor(labels).double() * (1 - share) + share / 2
         return {"scale": min(scales, key=lambda scale: self.loss(scale * kept, target).item())}
@@ -137,31 +131,19 @@ class Multilabel(Task):
         details, sides = self.details(logits, labels), _sides(logits, labels)
         columns = details["label_auc"], details["label_f1"]
         rows = [
-            (name, int(count), *(f"{each[name]:.3f}" if name in each else "" for each in columns))
+            (name, int(count), *sections.score_cells(name, *columns))
             for name, count in zip(self.names, labels.sum(0), strict=True)
         ]
-        rates = torch.linspace(0, 1, 101, dtype=torch.float64)
-        hardest = sorted(sides, key=lambda at: columns[0][self.names[at]])[:_MOST_CURVES]
-        found = {self.names[at]: class_scores.roc(*sides[at], rates) for at in sorted(hardest)}
-        curves = Curves("ROC: true positive rate", "false positive rate", rates.tolist(), found)
         table = Table([("label", "samples", "AUC", "F1"), *rows])
-        note = f"The curves are of up to {_MOST_CURVES} labels with the least AUC."
-        return Section("Labels", note, [table, curves] if found else [table])
+        note = f"The curves are of up to {sections.MOST_CURVES} labels with the least AUC."
+        return Section("Labels", note, [table, *sections.roc_curves(self.names, sides)])
 
     def _mistakes(self, logits: Tensor, split: Split) -> Section:
-        title, true = "Worst mistakes", torch.as_tensor(split.labels) > 0
+        true = torch.as_tensor(split.labels) > 0
         wrongness = torch.where(true, -logits, logits).amax(1)
-        order = wrongness.argsort(descending=True, stable=True)
-        worst = order[wrongness[order] > 0][:_MISTAKES].numpy()
-        if len(worst) == 0:
-            return Section(title, "None.")
-        captions = [
-            (
-                f"has {self._listed(true[index]) or 'none'}",
-                f"said {self._listed(logits[index] > 0) or 'none'}",
-                split.name(index),
-            )
-            for index in worst
-        ]
-        pictures = list(map(Picture, split.batch(worst)[0], captions))
-        return Section(title, "The most confident wrong answers on the test split.", pictures)
+
+        def caption(at: int) -> tuple[str, str]:
+            has, said = self._listed(true[at]), self._listed(logits[at] > 0)
+            return f"has {has or 'none'}", f"said {said or 'none'}"
+
+        return sections.mistakes(split, wrongness > 0, wrongness, caption)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sanain_fast.data.io.raster import Window
 from sanain_fast.data.masks.legend import UNLABELLED
-from sanain_fast.data.preprocess.scene import Scene, resized
+from sanain_fast.data.preprocess.whole import WholeSample, resized
 
 _SIDE = 384  # of the part of a large image that is shown
 _COLOURS = {
@@ -45,13 +45,13 @@ def _tinted(x: Tensor, where: NDArray[Any], colours: NDArray[Any], share: float)
 
 
 def panels(
-    scene: Scene, true: NDArray[np.uint8], said: NDArray[np.uint8], first: int
+    sample: WholeSample, true: NDArray[np.uint8], said: NDArray[np.uint8], first: int
 ) -> dict[str, Tensor]:
     """Tint the classes from the number `first` on."""
     wrong = (true != said) & (true != UNLABELLED)
     objects = (true >= first) & (true != UNLABELLED)
     window = _view(wrong | objects if true.ndim == 3 else wrong)
-    x = resized(scene.input(window), true[window].shape)
+    x = resized(sample.input(window), true[window].shape)
     x = x.reshape(len(x), *x.shape[-2:])
     true, said, wrong, objects = (
         a[window].reshape(x.shape[1:]) for a in (true, said, wrong, objects)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
-from sanain_fast.tasks.sections import Picture, Scatter, Section, Table
+from sanain_fast.tasks.sections import Picture, Scatter, Section, Table, score_cells
 from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of
 
 _STRATUM, _MOST_STRATA = 30, 10  # samples in each range of the first number, and ranges
@@ -88,10 +88,6 @@ class Regress(Task):
             raise ValueError(f"the model gives {missing[0]!r}, but there are only {some_of(names)}")
         return labels[:, [names.index(name) for name in self.names]]
 
-    @property
-    def outputs(self) -> int:
-        return len(self.names)
-
     def finished(self, backbone: nn.Module) -> nn.Module:
         return Rescaled(backbone, self.facts["centre"], self.facts["spread"], self.facts["signed"])
 
@@ -142,7 +138,7 @@ class Regress(Task):
             for name, mae in metrics["value_mae"].items()
         ]
         whole = f"test {line(metrics['test_mae'], metrics.get('test_r2'))}"
-        return [whole, *each[:_MOST_PLOTS] * (len(each) > 1)]
+        return [whole, *each[:_MOST_PLOTS]] if len(each) > 1 else [whole]
 
     @property
     def columns(self) -> list[str]:
@@ -153,9 +149,9 @@ class Regress(Task):
 
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         details, true = self.details(kept, split.labels), torch.as_tensor(split.labels)
-        r2 = {name: f"{value:.3f}" for name, value in details["value_r2"].items()}
         rows = [
-            (n, self.measure.text(mae), r2.get(n, "")) for n, mae in details["value_mae"].items()
+            (name, self.measure.text(mae), *score_cells(name, details["value_r2"]))
+            for name, mae in details["value_mae"].items()
         ]
         plots = [
             Scatter(name, true[:, at].tolist(), kept[:, at].tolist())

@@ -17,11 +17,11 @@ from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.masks.patches import MaskSplit, one_hot
 from sanain_fast.data.preprocess.survey import uneven_contrast
 from sanain_fast.tasks import maps, overlays, tiling
-from sanain_fast.tasks.sections import Panels, Section, Table
+from sanain_fast.tasks.sections import Panels, Section, Table, score_cells
 from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of
 
 _FEWEST_PATCHES = 64  # in an epoch
-_PIXELS = 64**2  # of a patch, are worth one sample of a classifier
+_PIXELS = 64**2  # a patch counts as one sample for each so many pixels; see `Task.worth`
 _STEPS, _EPOCHS = 3_000, (10, 100)  # in all, within these bounds
 _BATCH = {2: 8, 3: 2}  # by the number of axes
 _STRATUM = 5  # samples that a class needs for the splits to balance it
@@ -46,7 +46,6 @@ class Segment(Task):
     targets = "mask"
     dense = True
     relighting = 0.25
-    enough_steps = 2_500
     measure = Measure("dice", rises=True, spelling="Dice")
     output_name = "logits"
 
@@ -115,13 +114,6 @@ class Segment(Task):
         """Other data was read with this task's legend."""
         return labels
 
-    def moved(self, target: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
-        return move(target)
-
-    @property
-    def outputs(self) -> int:
-        return len(self.names)
-
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy, plus 1 less the soft Dice of the batch's objects."""
         return _loss(_soft_sums(outputs, target), self.first)
@@ -153,11 +145,11 @@ class Segment(Task):
         assert isinstance(split, MaskSplit)
         kept = []
         for index in range(len(split)) if isinstance(order, int) else np.concatenate(order):
-            scene, classes = split.whole(index)
+            sample, classes = split.whole(index)
             true = torch.from_numpy(classes)[None].to(device)
             sums = (
                 self.keep(outputs[None], one_hot(true[:, *window], self.outputs))
-                for window, outputs in tiling.cells(model.eval(), scene, device)
+                for window, outputs in tiling.cells(model.eval(), sample, device)
             )
             kept.append(torch.cat(list(sums)).sum(0))
         return torch.stack(kept).cpu()
@@ -234,7 +226,7 @@ class Segment(Task):
                 name,
                 overlays.colour_name(number - self.first),
                 f"{shares[number]:.2%}",
-                *(f"{each[name]:.3f}" if name in each else "" for each in columns),
+                *score_cells(name, *columns),
             )
             for number, name in enumerate(self.names[self.first :], self.first)
         ]
@@ -249,8 +241,8 @@ class Segment(Task):
         order = [index for index in dice.argsort(stable=True).tolist() if dice[index].isfinite()]
 
         def shown(index: int) -> Panels:
-            scene, true = split.whole(index)
-            pictures = overlays.panels(scene, true, maps.classes(model, scene), self.first)
+            sample, true = split.whole(index)
+            pictures = overlays.panels(sample, true, maps.classes(model, sample), self.first)
             return Panels(pictures, f"{split.name(index)}: Dice {dice[index]:.3f}")
 
         count = min(_WORST, len(order) // 2)

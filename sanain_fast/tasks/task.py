@@ -72,8 +72,8 @@ class Task(ABC):
     targets: ClassVar[str] = "class"  # what it asks the data for, as in `Hints`
     dense: ClassVar[bool] = False  # whether it has outputs at each pixel, and trains on patches
     rescales: ClassVar[bool] = True  # whether an enlarged or tilted sample has a known target
-    relighting: ClassVar[float] = 0  # how far augmentation moves the log-contrast and the level
-    enough_steps: ClassVar[int] = 2_500  # the fewest that a wider model must get in `--minutes`
+    relighting: ClassVar[float] = 0  # how much augmentation varies contrast and brightness
+    enough_steps: ClassVar[int] = 2_500  # `--minutes` widens a model only if it gets these
     measure: ClassVar[Measure]
     output_name: ClassVar[str]  # in an exported model
     loss_is_cross_entropy: ClassVar[bool] = False  # which SANAIN fuses, and the baselines assume
@@ -106,7 +106,10 @@ class Task(ABC):
 
     @property
     def worth(self) -> float:
-        """How many samples of a classifier one input is worth, as a share of a statistic."""
+        """How many samples one input counts as, when the norms' statistics are measured.
+
+        A large patch counts as several, so fewer of them are needed.
+        """
         return 1
 
     # Targets
@@ -130,14 +133,14 @@ class Task(ABC):
 
     def moved(self, target: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the target of a batch whose inputs went through `move`."""
-        return target
+        return move(target) if self.dense else target
 
     # Head and loss
 
     @property
-    @abstractmethod
     def outputs(self) -> int:
         """The width of the backbone's last layer."""
+        return len(self.names)
 
     def finished(self, backbone: nn.Module) -> nn.Module:
         """Return the backbone with whatever turns its last layer into the outputs."""
@@ -190,7 +193,7 @@ class Task(ABC):
         return None
 
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
-        """Order the rows of a history, with the best first. `imbalanced` is of the strata."""
+        """Order a history's rows, with the best first. `imbalanced` is true with `--balance`."""
         return self.measure.rank(row)
 
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
@@ -242,11 +245,11 @@ def task_for(targets: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    return ", ".join(names if len(names) <= 10 else [*names[:10], "..."])
 
 
 def plain_unless_copies(given: Collection[str]) -> dict[str, Any]:
-    """Return the default of a task that trains the backbone alone, unless a flag is of SANAIN."""
+    """Return the default that trains the backbone alone, unless a flag of SANAIN's is `given`."""
     of_copies = ("copies", "train_copies", "scaling", "init_range", "fixed_range")
     asked = {*of_copies, "range_weight", "variance_weight"} & {*given}
     return {} if asked else {"method": "backbone"}

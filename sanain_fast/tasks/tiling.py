@@ -1,6 +1,6 @@
-"""A dense model's outputs on a scene of any size, in memory that hardly depends on that size.
+"""A dense model's outputs on a sample of any size, in memory that hardly depends on that size.
 
-Tiles overlap, and one fades into the next. The lines of their edges cut the scene into cells, and
+Tiles overlap, and one fades into the next. The lines of their edges cut the sample into cells, and
 a cell is given out as soon as the last tile over it has run.
 """
 
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from sanain_fast.data.io.raster import Window
 from sanain_fast.data.preprocess.fitting import MULTIPLE
-from sanain_fast.data.preprocess.scene import Scene
+from sanain_fast.data.preprocess.whole import WholeSample
 
 # In the model's pixels, by the number of axes.
 TILE = {2: 512, 3: 64}
 OVERLAP = {2: 64, 3: 16}
-_MOST_GROWTH = 2  # of a tile's side, in a scene that is shrunk for the model
+_MOST_GROWTH = 2  # of a tile's side, in a sample that is shrunk for the model
 
 Network = Callable[[Tensor], Tensor]
 
@@ -50,9 +50,9 @@ def _tiles(side: int, zoom: float, axes: int) -> list[list[_Part]]:
     return tiles
 
 
-def _outputs(network: Network, scene: Scene, window: Window, device: torch.device) -> Tensor:
+def _outputs(network: Network, sample: WholeSample, window: Window, device: torch.device) -> Tensor:
     sides = [each.stop - each.start for each in window]
-    outputs = network(scene.input(window)[None].to(device)).float()
+    outputs = network(sample.input(window)[None].to(device)).float()
     if list(outputs.shape[2:]) != sides:
         outputs = F.interpolate(outputs, sides, mode="bilinear" if len(sides) == 2 else "trilinear")
     return outputs[0]
@@ -67,13 +67,17 @@ def _weighted(outputs: Tensor, parts: Sequence[_Part], window: Window) -> Tensor
 
 
 @torch.no_grad()
-def cells(network: Network, scene: Scene, device: torch.device) -> Iterator[tuple[Window, Tensor]]:
-    """Yield windows that cover the scene once, each with its outputs as [outputs, *spatial]."""
-    along = [_tiles(*each, len(scene.shape)) for each in zip(scene.shape, scene.zooms, strict=True)]
+def cells(
+    network: Network, sample: WholeSample, device: torch.device
+) -> Iterator[tuple[Window, Tensor]]:
+    """Yield windows that cover the sample once, each with its outputs as [outputs, *spatial]."""
+    along = [
+        _tiles(*each, len(sample.shape)) for each in zip(sample.shape, sample.zooms, strict=True)
+    ]
     waiting: dict[tuple[int, ...], tuple[Tensor, int]] = {}
     for tile in product(*along):
         window = tuple(slice(parts[0].start, parts[-1].stop) for parts in tile)
-        outputs = _outputs(network, scene, window, device)
+        outputs = _outputs(network, sample, window, device)
         for parts in product(*tile):
             corner, total = tuple(part.start for part in parts), _weighted(outputs, parts, window)
             left: int = 2 ** sum(part.weights is not None for part in parts)

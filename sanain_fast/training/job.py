@@ -84,7 +84,7 @@ def _probes(method: Method, timer: Pace | None) -> int:
     """Return how many test samples the report has time to distort."""
     settings, task = method.settings, method.task
     if timer:
-        return math.floor(timer.probes(robustness.PASSES) * task.cover)
+        return math.floor(timer.probes(robustness.POINTS) * task.cover)
     seen = method.samples * task.draws * (1 if settings.freeze else settings.epochs)
     # A few percent of the training's time, or up to a fifth if that makes them enough.
     return max(seen // 200, min(seen // 50, robustness.ENOUGH))

@@ -99,9 +99,8 @@ def test_a_run_without_a_background_finds_its_splits_again(tmp_path):
     masks[:, 4:], masks[:12, :2] = 3, 1  # the first class is the rarest
     np.savez(tmp_path / "d.npz", x=60 * masks + noise(masks.shape, "u1") // 8, y=masks)
     with without_report():
-        succeeds(
-            "train", "--data", tmp_path / "d.npz", "--out", tmp_path / "run", *TINY, "--epochs", 1
-        )
+        flags = "--epochs", 1, *TINY
+        succeeds("train", "--data", tmp_path / "d.npz", "--out", tmp_path / "run", *flags)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     found = json.loads(succeeds("eval", tmp_path / "run", "--device", "cpu"))
     assert found["test_loss"] == pytest.approx(metrics["test_loss"])

@@ -9,7 +9,7 @@ import torch
 from sanain_fast.data.dataset import Data, Split
 from sanain_fast.data.masks.patches import one_hot
 from sanain_fast.data.splits.splitting import fold_numbers
-from sanain_fast.runs import folds
+from sanain_fast.runs import folds, migrations
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.segment import Segment
 from tests.cli.runs import succeeds
@@ -68,7 +68,9 @@ def test_every_fold_gets_its_share_of_the_objects_but_in_an_older_run():
 
     def tested(legend, seed, fold):
         data = Data(splits, ("0", "1"), None, facts={"legend": legend})
-        return folds.cut(data, Settings(task="segment", folds=4, seed=seed), fold).splits["test"]
+        settings = Settings(task="segment", folds=4, seed=seed)
+        task = migrations.task("segment", data.classes, data.facts)
+        return folds.cut(data, settings, fold, task).splits["test"]
 
     for seed in range(5):
         counts = [

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from sanain_fast.data.io.raster import Raster
-from sanain_fast.data.preprocess.scene import Scene
 from sanain_fast.data.preprocess.statistics import Statistics, Units
+from sanain_fast.data.preprocess.whole import WholeSample
 from sanain_fast.tasks import maps, tiling
 
 
@@ -20,7 +20,7 @@ def small_tiles(monkeypatch):
 
 def scene_of(values, zoom=1.0, each=False):
     plain = Statistics(Units("float", None, None), (0,), (1,), 0, 1, ((0, 1),), ((0, 1),), each)
-    return Scene(Raster(values[..., None], values.ndim), plain, [zoom] * values.ndim)
+    return WholeSample(Raster(values[..., None], values.ndim), plain, [zoom] * values.ndim)
 
 
 def assembled(network, scene):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sanain_fast.data.io import formats
-from sanain_fast.data.io.raster import Raster, dimensions
+from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.masks.alignment import aligned
 
 _NUMBERED = re.compile(r"(.+)_(\d{4})", re.S)
@@ -39,9 +39,6 @@ def stacked(paths: Sequence[Path]) -> Raster:
             raise ValueError(f"{path} is missing: each sample has {len(paths)} channel files")
         part = formats.read(path).arranged()
         parts.append(aligned(parts[0], part, str(path)) if parts else part)
-        first, own = parts[0].values.shape[:-1], parts[-1].values.shape[:-1]
-        if own != first:
-            raise ValueError(f"{path} is {dimensions(own)}, but {paths[0]} is {dimensions(first)}")
     missing = None
     if any(part.missing is not None for part in parts):
         marks = [np.zeros(p.values.shape, bool) if p.missing is None else p.missing for p in parts]

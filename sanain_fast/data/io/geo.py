@@ -88,8 +88,10 @@ def upright(stored: Ground | None, orientation: object, shape: tuple[int, ...]) 
     return stored._replace(transform=stored.transform @ pixels.stored_places(orientation, shape))
 
 
-def as_tags(place: Ground) -> list[Tag]:
+def as_tags(place: Ground | None) -> list[Tag]:
     """Return the GeoTIFF tags that say what a world file does."""
+    if place is None:
+        return []
     matrix = place.transform[:2, [1, 0, 2]] @ np.linalg.inv(_TO_CENTRES)
     (east_step, east_skew, east), (north_skew, north_step, north) = matrix.tolist()
     if east_skew == north_skew == 0 and north_step < 0:

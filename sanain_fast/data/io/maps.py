@@ -2,47 +2,26 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sanain_fast.data.io import fits_extensions, formats, geo, tiff_maps
 from sanain_fast.data.io.formats import dicom, fits, nifti, npy, picture, tiff
 from sanain_fast.data.io.libraries import science, without_warnings
-from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.raster import Map
 
 _DISTORTIONS = ("WCSDVARR", "D2IMARR", "WCS-TAB")  # extensions to which FITS coordinates refer
-_FITS_VALUE_KEYS = (
-    "BSCALE",
-    "BZERO",
-    "BLANK",
-    "BUNIT",
-    "DATAMIN",
-    "DATAMAX",
-    "CHECKSUM",
-    "DATASUM",
-)
-
-
-class Map(NamedTuple):
-    """`values`, [*spatial], belong to `raster`, which came from `source` unless that is None."""
-
-    values: NDArray[Any]
-    raster: Raster
-    source: Path | None
-    palette: NDArray[np.uint8] | None = None
-    no_data: float | None = None  # the value that marks where the sample has no data
-
+_FITS_VALUE_KEYS = ("BSCALE", "BZERO", "BLANK", "BUNIT", "DATAMIN", "DATAMAX")
+_FITS_CHECKS = ("CHECKSUM", "DATASUM")
 
 Writer = Callable[[Path, Map], None]
 
 
 def _picture(path: Path, content: Map) -> None:
     assert content.source
-    image = picture.image_of(content.values, content.palette)
     if path.suffix == ".tif":
-        return tiff_maps.through_pillow(path, image, content.no_data, content.raster.ground)
+        return tiff_maps.through_pillow(path, content, geo.as_tags(content.raster.ground))
     options: dict[str, Any] = {}
     with formats.reading(content.source, (found := formats.found_in(content.source)).NAME):
         if found.NAME == dicom.NAME:
@@ -53,12 +32,7 @@ def _picture(path: Path, content: Map) -> None:
         options["dpi"] = dots
     if content.no_data is not None:  # GDAL takes a PNG's transparent value for no data
         options["transparency"] = int(content.no_data)
-    image.save(path, **options)
-
-
-def _tiff(path: Path, content: Map) -> None:
-    assert content.source
-    tiff_maps.write(path, content.values, content.source, content.palette, content.no_data)
+    picture.image_of(content.values, content.palette).save(path, **options)
 
 
 def _nifti(path: Path, content: Map) -> None:
@@ -87,7 +61,7 @@ def _fits(path: Path, content: Map) -> None:
         header, shape = first.header.copy(), first.shape
     with without_warnings(), fits.opened(formats.parted(content.source)[0]) as units:
         tables = [unit.copy() for unit in units if unit.name in _DISTORTIONS]
-    for key in _FITS_VALUE_KEYS:
+    for key in _FITS_VALUE_KEYS + _FITS_CHECKS:
         header.remove(key, ignore_missing=True)
     if values.size == np.prod(shape):  # the coordinates count the axes of length 1 too
         values = values.reshape(shape)
@@ -116,7 +90,7 @@ def writer(source: Path | None, axes: int, dtype: np.dtype[Any]) -> tuple[str, W
     kind = dicom.NAME if source.is_dir() else formats.found_in(source).NAME
     file = formats.parted(source)[0]
     own = file.name[len(formats.stem(file)) :].lower()
-    for module, write in ((nifti, _nifti), (tiff, _tiff), (fits, _fits), (npy, _npy)):
+    for module, write in ((nifti, _nifti), (tiff, tiff_maps.write), (fits, _fits), (npy, _npy)):
         if kind == module.NAME:
             return own if own in module.SUFFIXES[:2] else module.SUFFIXES[0], write
     if axes == 3 or (kind == dicom.NAME and not source.is_dir() and _is_placed_slice(source)):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -167,6 +168,16 @@ class Raster:
             marks.append(~(np.abs(self.values) <= largest))
         marks = [mark for mark in marks if mark.any()]
         return np.logical_or.reduce(marks) if marks else None
+
+
+class Map(NamedTuple):
+    """`values`, [*spatial], belong to `raster`, which came from `source` unless that is None."""
+
+    values: NDArray[Any]
+    raster: Raster
+    source: Path | None
+    palette: NDArray[np.uint8] | None = None
+    no_data: float | None = None  # the value that marks where the sample has no data
 
 
 def fit(bands: int, channels: int) -> bool:

@@ -3,8 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 
 from sanain_fast.data.io.tree import composed
@@ -16,8 +17,17 @@ _HEADER_WITHIN = 100  # rows
 Row = tuple[int, list[str]]  # the line that it ends on, and its cells
 
 
+def plain(cell: str) -> str:
+    """Remove the differences that a sheet does not show, such as a no-break space."""
+    return " ".join(composed(cell).split())
+
+
 def column_key(name: str) -> str:
-    return " ".join(composed(name).casefold().split())
+    return plain(name).casefold()
+
+
+def _keys(names: Collection[str]) -> set[str]:
+    return set(map(column_key, names))
 
 
 def _text(path: Path) -> str:
@@ -44,26 +54,76 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         raise ValueError(f"line {last + 1}: {error}; check its quotation marks") from None
 
 
-def read(path: Path, needed: Collection[str]) -> tuple[list[str], Iterator[Row]]:
-    """Return the header and the rows under it that are not empty.
-
-    The header is the first row with the `needed` columns, which also settles the delimiter. Failing
-    that, it is the row most like it, for the caller to say what it lacks.
-    """
-    text, keys = _text(path), set(map(column_key, needed))
-    closest: list[str] = []
-    faults, best = [], (0, 0, 0)
+def _header(text: str, wanted: Sequence[Collection[str]]) -> tuple[str, Row]:
+    """Return the delimiter and the header. See `Sheet`."""
+    candidates: list[tuple[str, Row]] = []
+    faults = []
     for delimiter in _DELIMITERS:
-        rows = _rows(text, delimiter)
         try:
-            for line, cells in islice(rows, _HEADER_WITHIN):
-                likeness = len(keys & set(map(column_key, cells))), sum(map(bool, cells)), -line
-                if likeness[0] == len(keys):
-                    return cells, rows
-                if likeness > best:
-                    closest, best = cells, likeness
+            for row in islice(_rows(text, delimiter), _HEADER_WITHIN):
+                candidates.append((delimiter, row))
         except ValueError as error:
             faults.append(error)
-    if not closest:
+    if not candidates:
         raise faults[0] if faults else ValueError("the table is empty")
-    return closest, iter(())
+    for names in wanted:
+        for delimiter, (line, cells) in candidates:
+            if _keys(names) <= _keys(cells):
+                return delimiter, (line, cells)
+
+    def likeness(candidate: tuple[str, Row]) -> tuple[int, int, int]:
+        line, cells = candidate[1]
+        return len(_keys([*chain(*wanted)]) & _keys(cells)), sum(map(bool, cells)), -line
+
+    return max(candidates, key=likeness)
+
+
+class Sheet:
+    """A table, whose header is the first row that has all of the `wanted` columns.
+
+    That also settles the delimiter. Each further set of columns is tried if no row has the one
+    before. Failing all, the header is the row most like them, and `column` says what it lacks.
+    """
+
+    def __init__(self, path: Path, *wanted: Collection[str]) -> None:
+        self._text = _text(path)
+        self._delimiter, (self._header_line, self.header) = _header(self._text, wanted)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Those under the header that are not empty, each with a cell for every column."""
+        found = [
+            (line, cells + [""] * (len(self.header) - len(cells)))
+            for line, cells in _rows(self._text, self._delimiter)
+            if line > self._header_line
+        ]
+        if not found:
+            raise ValueError("there are no rows under the header")
+        return found
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in _keys(self.header)
+
+    def column(self, name: str, role: str) -> int:
+        keys, key = list(map(column_key, self.header)), column_key(name)
+        if keys.count(key) > 1:
+            raise ValueError(f"two columns are named {name!r}")
+        if key not in keys:
+            names = ", ".join(map(repr, filter(None, self.header)))
+            raise ValueError(
+                f"no column is named {name!r}, only {names}; "
+                f"name the one to use with --{role}-column"
+            )
+        return keys.index(key)
+
+    def others(self, used: Collection[int]) -> dict[str, list[str]]:
+        """Return the `plain` cells of each column that has a name and is not among the `used`."""
+        return {
+            name: [plain(cells[at]) for _, cells in self.rows]
+            for at, name in enumerate(self.header)
+            if name and at not in used
+        }
+
+    def check_length(self, cells: list[str]) -> None:
+        if any(cells[len(self.header) :]):
+            raise ValueError("it has more cells than the header; quote text with a delimiter")

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, TiffImagePlugin, TiffTags
+from PIL import TiffImagePlugin, TiffTags
 
 from sanain_fast.data.io import geo, pixels
 from sanain_fast.data.io.formats import picture, tiff
 from sanain_fast.data.io.geo import Tag
 from sanain_fast.data.io.libraries import logged, science
-from sanain_fast.data.io.raster import Ground
+from sanain_fast.data.io.raster import Map
 
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
 _DESCRIPTION, _POSITION, _RPC = 270, (286, 287), 50844
@@ -23,39 +23,28 @@ _IMAGEJ_TIME_KEYS = ("finterval", "tunit")
 _OME_KEYS = ("PhysicalSize", "TimeIncrement")  # how they begin
 
 
-def _added(place: Ground | None, no_data: float | None) -> list[Tag]:
-    tags = geo.as_tags(place) if place else []
-    if no_data is not None:
-        tags.append((tiff.GDAL_NODATA, TiffTags.ASCII, 0, f"{no_data:.17g}"))
-    return tags
+def _no_data_tag(content: Map) -> list[Tag]:
+    if content.no_data is None:
+        return []
+    return [(tiff.GDAL_NODATA, TiffTags.ASCII, 0, f"{content.no_data:.17g}")]
 
 
-def _own(path: Path, codes: set[int]) -> Ground | None:
-    """Return the place in a TIFF's world file, unless its tags give one."""
-    return None if codes & {geo.TIE_POINTS, geo.TRANSFORMATION} else geo.beside(path)
+def _with_world_file(tags: list[Tag], like: Path) -> list[Tag]:
+    """Add the place in the world file of the TIFF `like`, unless its tags give one."""
+    placed = any(tag[0] in (geo.TIE_POINTS, geo.TRANSFORMATION) for tag in tags)
+    return tags if placed else tags + geo.as_tags(geo.beside(like))
 
 
-def through_pillow(
-    path: Path, image: Image.Image, no_data: float | None, place: Ground | None = None
-) -> None:
-    _save(path, image, _added(place, no_data))
-
-
-def _save(path: Path, image: Image.Image, tags: list[Tag]) -> None:
+def through_pillow(path: Path, content: Map, tags: list[Tag]) -> None:
+    """Save it with these tags, and one for its value of no data."""
     directory = TiffImagePlugin.ImageFileDirectory_v2()
-    for code, kind, _, value in tags:
+    for code, kind, _, value in tags + _no_data_tag(content):
         directory.tagtype[code] = kind
         directory[code] = value
-    image.save(path, "TIFF", tiffinfo=directory)
+    picture.image_of(content.values, content.palette).save(path, "TIFF", tiffinfo=directory)
 
 
-def _without_the_extra(
-    path: Path,
-    values: NDArray[Any],
-    like: Path,
-    colours: NDArray[Any] | None,
-    no_data: float | None,
-) -> None:
+def _without_the_extra(path: Path, content: Map, like: Path) -> None:
     with picture.opened(like, ("TIFF",)) as source:
         own = source.tag_v2  # type: ignore[attr-defined]
         codes = {*_PLACING, _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT} & {*own}
@@ -64,8 +53,8 @@ def _without_the_extra(
         if lines and lines[0].startswith("ImageJ="):
             kept = [line for line in lines if line.partition("=")[0] in ("ImageJ", *_IMAGEJ_KEYS)]
             tags.append((_DESCRIPTION, TiffTags.ASCII, 0, "\n".join([*kept, ""])))
-        image = picture.image_of(pixels.as_stored(values, own.get(tiff.ORIENTATION)), colours)
-    _save(path, image, tags + _added(_own(like, codes), no_data))
+        values = pixels.as_stored(content.values, own.get(tiff.ORIENTATION))
+    through_pillow(path, content._replace(values=values), _with_world_file(tags, like))
 
 
 def _description(file: Any, values: NDArray[Any]) -> dict[str, Any]:
@@ -95,33 +84,25 @@ def _resolution(page: Any) -> dict[str, Any]:
     return {"resolution": (across, down), "resolutionunit": page.resolutionunit}
 
 
-def write(
-    path: Path,
-    values: NDArray[Any],
-    like: Path,
-    colours: NDArray[Any] | None,
-    no_data: float | None,
-) -> None:
-    """Save upright values on the stored grid of the TIFF `like`, since GDAL turns no image."""
+def _copied(tag: Any) -> Tag:
+    """Copy it by value, since the stored bytes may be in the other byte order."""
+    value = tag.value.encode() if isinstance(tag.value, str) else tag.value
+    return tag.code, tag.dtype, tag.count, value
+
+
+def write(path: Path, content: Map) -> None:
+    """Save upright values on the stored grid of their source, since GDAL turns no image."""
+    like, colours = content.source, content.palette
+    assert like
     if not tiff.has_libraries():
-        return _without_the_extra(path, values, like, colours, no_data)
+        return _without_the_extra(path, content, like)
     library = science("tifffile")
     with logged("tifffile"), library.TiffFile(like, _multifile=False) as file:
         page = file.series[0].keyframe
-        tags: list[Tag] = [
-            # By value, since the stored bytes may be in the other byte order.
-            (
-                tag.code,
-                tag.dtype,
-                tag.count,
-                tag.value.encode() if isinstance(tag.value, str) else tag.value,
-            )
-            for tag in page.tags
-            if tag.code in _PLACING
-        ]
-        values = pixels.as_stored(values, page.tags.valueof(tiff.ORIENTATION))
+        tags = [_copied(tag) for tag in page.tags if tag.code in _PLACING]
+        values = pixels.as_stored(content.values, page.tags.valueof(tiff.ORIENTATION))
         options = _description(file, values) | _resolution(page)
-    tags += _added(_own(like, {tag[0] for tag in tags}), no_data)
+    tags = _with_world_file(tags, like) + _no_data_tag(content)
     table = None
     if colours is not None and values.dtype in (np.uint8, np.uint16):
         table = np.zeros((3, 256**values.itemsize), np.uint16)

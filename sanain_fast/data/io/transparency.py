@@ -32,7 +32,7 @@ def flattened(colour: NDArray[Any], alpha: NDArray[Any], multiplied: bool = Fals
     return (shown if colour.dtype.kind == "f" else shown.round()).astype(colour.dtype)
 
 
-def on_ground(raster: Raster, multiplied: bool = False) -> Raster:
+def on_background(raster: Raster, multiplied: bool = False) -> Raster:
     """Take the last band for alpha, and return what shows."""
     colour, alpha = raster.values[..., :-1], raster.values[..., -1]
     shown = raster.part((..., slice(-1)))
@@ -42,7 +42,7 @@ def on_ground(raster: Raster, multiplied: bool = False) -> Raster:
 
 
 def _only_outlines(values: NDArray[Any]) -> bool:
-    """Say whether the last band does no more than cut a shape out of a plain ground."""
+    """Say whether the last band does no more than cut a shape out of a plain colour."""
     colour, alpha = values[..., :-1], values[..., -1]
     clear, opaque = alpha == 0, np.count_nonzero(alpha == _opaque(alpha.dtype))
     hidden = colour[clear]
@@ -57,7 +57,7 @@ def of_measurements(raster: Raster, multiplied: bool = False) -> Raster:
     """Keep the last band, unless the values are 8-bit and it tells nothing but an outline."""
     if not _only_outlines(raster.values):
         return raster
-    shown = on_ground(raster, multiplied)
+    shown = on_background(raster, multiplied)
     if raster.values.dtype == np.uint8:
         return replace(shown, alternative=raster)
     return replace(raster, alternative=shown)
@@ -65,7 +65,7 @@ def of_measurements(raster: Raster, multiplied: bool = False) -> Raster:
 
 def of_picture(raster: Raster) -> Raster:
     """Take the last band for alpha, unless it is a second image that veils most of the first."""
-    shown, colour, alpha = on_ground(raster), raster.values[..., :-1], raster.values[..., -1]
+    shown, colour, alpha = on_background(raster), raster.values[..., :-1], raster.values[..., -1]
     if shown.flattened and np.ptp(alpha) and np.ptp(colour, (0, 1)).any():
         partly_clear = (alpha > 0) & (alpha < _opaque(alpha.dtype))
         if partly_clear.mean() > 0.5:

@@ -164,12 +164,12 @@ def _decided(evidence: Evidence) -> tuple[Legend, list[str]]:
 def decided(evidence: Evidence) -> tuple[Legend, list[str]]:
     """Return a new run's legend and its notes, or refuse masks that can be read in two ways."""
     legend, notes = _decided(evidence.without_no_data())
-    groundless = legend.kind == "objects" and not legend.background
-    if (groundless or len(legend.codes) < 2) and no_label.only_zero_is_marked(evidence.masks):
+    no_background = legend.kind == "objects" and not legend.background
+    if (no_background or len(legend.codes) < 2) and no_label.only_zero_is_marked(evidence.masks):
         legend, notes = _decided(evidence)
         note = "the masks' files call 0 no data, but it is the background: there is no other"
         return replace(legend, obeys_no_data=False), [*notes, note]
-    if groundless:
+    if no_background:
         raise ValueError("the masks number their objects, but have no background of 0")
     return legend, notes
 

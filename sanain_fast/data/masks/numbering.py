@@ -57,10 +57,8 @@ def _count_from_one(held: Sequence[list[float]], values: Sequence[float]) -> boo
 
 def _alike(one: Regions, other: Regions) -> bool:
     """Say whether two values' pieces are as bright, large and thick, in masks that have both."""
-    one, other = (
-        one.where(np.isin(one.mask, other.mask)),
-        other.where(np.isin(other.mask, one.mask)),
-    )
+    both = np.intersect1d(one.mask, other.mask)
+    one, other = (each.where(np.isin(each.mask, both)) for each in (one, other))
     if len(one.mask) == 0:
         return False
     contrast = np.maximum(one.contrast.mean(0), other.contrast.mean(0))
@@ -82,7 +80,7 @@ def _separate_neighbours(regions: Regions) -> bool:
 
 def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) -> Verdict:
     """Judge the sorted `values`, which leave out the background and the unlabelled pixels."""
-    ground, regions, known = regions.mean(regions.code == 0), regions.of(values), set(values)
+    empty, regions, known = regions.mean(regions.code == 0), regions.of(values), set(values)
     held = [own for mask in masks if (own := [code for code in mask.counts if code in known])]
     if len(np.unique(regions.mask)) == len(regions.mask):  # no mask has two values
         return "classes"
@@ -93,7 +91,7 @@ def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) 
         if first.mean(first.touching) < _MOST:  # lone objects have the first value
             return "objects"
         if in_pieces:  # clusters on a background, or a mosaic that may be land cover
-            return "objects" if ground > 0.5 else "either"
+            return "objects" if empty > 0.5 else "either"
     if in_pieces:
         return "classes"
 

@@ -15,7 +15,7 @@ from sanain_fast.data.dataset import Indices, Split, chosen
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.masks.legend import UNLABELLED, Legend
 from sanain_fast.data.preprocess.preprocessing import Preprocessing, naming
-from sanain_fast.data.preprocess.scene import Scene
+from sanain_fast.data.preprocess.whole import WholeSample
 from sanain_fast.data.scratch import Shelf
 from sanain_fast.data.threads import each
 
@@ -29,9 +29,8 @@ def fill_gaps(values: NDArray[Any], image: Raster, read: Preprocessing, mark: in
     no_data, found = read.statistics.units.no_data if read.statistics else None, False
     for start in range(0, len(values), _ROWS):
         rows = slice(start, start + _ROWS)
-        if (gaps := image.part((rows,)).gaps(no_data)) is not None and (
-            blank := gaps.all(-1)
-        ).any():
+        gaps = image.part((rows,)).gaps(no_data)
+        if gaps is not None and (blank := gaps.all(-1)).any():
             values[rows][blank], found = mark, True
     return found
 
@@ -67,20 +66,20 @@ class MaskSplit(Split):
     def subset(self, indices: Indices) -> "MaskSplit":
         return replace(super().subset(indices), masks=chosen(self.masks, indices), shelf=None)
 
-    def whole(self, index: int) -> tuple[Scene, NDArray[np.uint8]]:
+    def whole(self, index: int) -> tuple[WholeSample, NDArray[np.uint8]]:
         """Return a sample, and the class of each of its own pixels."""
         raster = self.read.raster(self.items[index])
         with naming(self.name(index)):
-            scene, mask = self.read.scene(raster), self.masks[index]
+            sample, mask = self.read.whole(raster), self.masks[index]
             name = str(mask) if isinstance(mask, Path) else "its array"
             classes = self.legend.classes(self.legend.opened(mask, raster, name))
         if self.legend.marks_gaps:
             fill_gaps(classes, raster, self.read, UNLABELLED)
-        return scene, classes
+        return sample, classes
 
     def _decoded(self, index: int) -> _Decoded:
-        scene, classes = self.whole(index)
-        x, rng = scene.input(), np.random.default_rng(0)
+        sample, classes = self.whole(index)
+        x, rng = sample.input(), np.random.default_rng(0)
         if x.shape[1:] != classes.shape:
             own = torch.from_numpy(classes)[None, None]
             classes = F.interpolate(own, x.shape[1:], mode="nearest-exact")[0, 0].numpy()
@@ -115,7 +114,7 @@ class MaskSplit(Split):
         return x, classes
 
     def batch(self, indices: Indices, key: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
-        """Return a patch for each index, which counts round the samples, and `one_hot` masks."""
+        """Return patches and `one_hot` masks. An index past the last sample starts over."""
         found = [self._patch(i % len(self), np.random.default_rng([i, *key])) for i in indices]
         x, classes = (torch.from_numpy(np.stack(column)) for column in zip(*found, strict=True))
         return x, one_hot(classes, len(self.legend.codes))

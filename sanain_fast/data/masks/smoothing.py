@@ -30,7 +30,7 @@ def _areas_and_greys(regions: Regions) -> tuple[list[float], list[float]]:
 
 
 def ends(regions: Regions) -> tuple[int, int] | None:
-    """Return the values of the ground and of the objects, if all others only blend these two."""
+    """Return the values of the background and the objects, if all others only blend these two."""
     areas, greys = _areas_and_greys(regions)
     least, most = regions.code.min(), regions.code.max()
     if not areas or len(greys) <= len(areas) or most >= COLOUR:
@@ -63,7 +63,7 @@ def check_no_mask_vanishes(masks: Sequence[Census], low: int, high: int) -> None
 
 
 def check_unsmoothed(regions: Regions) -> None:
-    """Refuse smoothed masks of several classes, in which a blend of two may pass for a third."""
+    """Refuse smoothed masks of several classes, in which a blend of two looks like a third."""
     areas, greys = _areas_and_greys(regions)
     if len(greys) > len(areas):
         raise ValueError(

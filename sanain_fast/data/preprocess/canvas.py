@@ -1,4 +1,4 @@
-"""Putting a sample into a frame of another size without rescaling it."""
+"""Putting a sample on a canvas of another size without rescaling it."""
 
 import math
 from collections.abc import Sequence
@@ -32,8 +32,8 @@ def trimmed(x: Tensor, most: Sequence[int]) -> Tensor:
     """
     if all(side <= limit for side, limit in zip(x.shape[1:], most, strict=True)):
         return x
-    pool = F.avg_pool2d if x.ndim == 3 else F.avg_pool3d
-    strength = pool(F.pad(x, [1] * 2 * len(most)), 3, stride=1).abs().amax(0)  # with less noise
+    blur = F.avg_pool2d if x.ndim == 3 else F.avg_pool3d
+    strength = blur(F.pad(x, [1] * 2 * len(most)), 3, stride=1).abs().amax(0)  # with less noise
     ink = torch.nonzero(strength >= ink_level(strength.max()))
     firsts, lasts = ink.amin(0).tolist(), ink.amax(0).tolist()
     for axis, (first, last, limit) in enumerate(zip(firsts, lasts, most, strict=True), 1):

@@ -78,10 +78,11 @@ def with_statistics(shaping: Preprocessing, train: Split, hints: Hints) -> Prepr
         )
 
     drawn, borders, clarities = zip(*each(look, chosen.tolist(), "measuring"), strict=True)
-    # Objects that were cut out tightly cover most pixels. The padding must continue their ground.
-    grounds = _medians(np.concatenate(borders)) if shaping.scale else (None,) * channels
+    # Objects that were cut out tightly cover most pixels, so only the borders show the background.
+    backgrounds = _medians(np.concatenate(borders)) if shaping.scale else (None,) * channels
     found = [
-        centre_and_spread([some[:, at] for some in drawn], grounds[at]) for at in range(channels)
+        centre_and_spread([some[:, at] for some in drawn], backgrounds[at])
+        for at in range(channels)
     ]
     centre, spread = zip(*found, strict=True)
     means, deviations = np.stack([units.levels(sample, channels) for sample in samples], -1)

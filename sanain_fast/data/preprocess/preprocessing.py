@@ -19,8 +19,8 @@ from torch import Tensor
 from sanain_fast.data.io.raster import FULL_SCALE, Raster, dimensions
 from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.preprocess import canvas
-from sanain_fast.data.preprocess.scene import Scene, resized
 from sanain_fast.data.preprocess.statistics import Statistics, in_unit_range, matched
+from sanain_fast.data.preprocess.whole import WholeSample, resized
 
 MAX_SIDE = {2: 1024, 3: 128}  # of a model's input, by its number of axes
 _DEFAULT_SIDE = {2: 128, 3: 64}
@@ -151,7 +151,7 @@ class Preprocessing:
     def input(self, raster: Raster) -> Tensor:
         """Return the input of a sample from `raster`."""
         if self.zoom:
-            return self.scene(raster).input()
+            return self.whole(raster).input()
         if self.statistics:
             values = self.statistics.standardised(
                 self.statistics.units.values(raster, self.channels)
@@ -161,10 +161,10 @@ class Preprocessing:
         x = torch.from_numpy(np.ascontiguousarray(np.moveaxis(values, -1, 0)))
         return self.with_margin(self._fit(x, raster.spacing or self.spacing))
 
-    def scene(self, raster: Raster) -> Scene:
+    def whole(self, raster: Raster) -> WholeSample:
         """With a `zoom`, return a sample from `raster` that is to be cut into inputs."""
         assert self.statistics
-        return Scene(raster, self.statistics, self.zooms(raster.spacing))
+        return WholeSample(raster, self.statistics, self.zooms(raster.spacing))
 
     def zooms(self, spacing: tuple[float, ...] | None) -> list[float]:
         """Return the model's pixels to one of a sample's, along each axis."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data.io.raster import FULL_SCALE, Raster
+from sanain_fast.data.io.raster import FULL_SCALE, Raster, fit
 from sanain_fast.data.preprocess.survey import Survey, extremes, type_name
 
 LUMA = (0.299, 0.587, 0.114)
@@ -19,7 +19,7 @@ _WILD = 30  # spreads between a sample's mean and the centre
 
 
 def check_channels(bands: int, channels: int) -> None:
-    if bands != channels and {bands, channels} != {1, 3}:
+    if not fit(bands, channels):
         raise ValueError(f"it has {bands} channels, but the model takes {channels}")
 
 
@@ -46,11 +46,11 @@ def centre_and_spread(
     `centre` takes the median's place.
     """
     samples = [values[~np.isnan(values)].astype(np.float64) for values in samples]
-    if len(pooled := np.concatenate(samples)) == 0:
+    if len(every := np.concatenate(samples)) == 0:
         return 0.0, 0.0
     if centre is None:
-        centre = float(np.median(pooled))
-    if len(distances := np.abs(pooled[pooled != centre] - centre)) == 0:
+        centre = float(np.median(every))
+    if len(distances := np.abs(every[every != centre] - centre)) == 0:
         return centre, 0.0
     cap = np.quantile(distances, 0.99, method="lower")
     capped = [np.minimum(np.abs(values - centre), cap) for values in samples]

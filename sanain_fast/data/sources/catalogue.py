@@ -192,10 +192,8 @@ def _cut(data: Data, whole: Split, seed: int, strata: Strata, spare: int) -> tup
     )
     if uneven and data.hints.guards_splits:
         groups = np.arange(len(whole)) if together is None else together
-        units, (samples, classes) = (
-            np.unique(groups, return_inverse=True)[1],
-            _present(whole.labels),
-        )
+        units = np.unique(groups, return_inverse=True)[1]
+        samples, classes = _present(whole.labels)
         has = np.zeros((units.max() + 1, len(data.classes)), bool)
         has[units[samples], classes] = True
         held = splitting.covering(held, has, units, spare, seed)

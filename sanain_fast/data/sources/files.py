@@ -33,9 +33,8 @@ def _survey(path: Path, request: Request) -> Survey:
     with naming(path):
         raster = raster.arranged(request.axes)
         *size, bands = raster.values.shape
-        Preprocessing(
-            bands, scaled(size, request.size)
-        )  # a limit ends it here, not after all files
+        # A sample over a limit is refused now, before all the others are read.
+        Preprocessing(bands, scaled(size, request.size))
         return survey(raster, request.hints.no_data)
 
 

@@ -11,7 +11,7 @@ from sanain_fast.data.io.tree import composed, entries
 from sanain_fast.data.io.walking import by_type, files_under
 from sanain_fast.data.sources import masked, pairs
 from sanain_fast.data.sources.files import Entry, gathered
-from sanain_fast.data.sources.split_folders import classes_in, layout
+from sanain_fast.data.sources.split_folders import classes_in, tree_of
 
 _PLAIN_SUFFIXES = {*picture.SUFFIXES, ".tif", ".tiff"}
 
@@ -47,7 +47,9 @@ def load(request: Request, only_classes: bool = False) -> Data:
     if targets == "mask" or (targets is None and not only_classes and pairs.folders(root)):
         return masked.load(request, root)
     notes: list[str] = []
-    tree = {"train": classes_in(root)} if only_classes else layout(root, request.hints.plain, notes)
+    tree = (
+        {"train": classes_in(root)} if only_classes else tree_of(root, request.hints.plain, notes)
+    )
     parents = sorted({root, *(folder.parent for each in tree.values() for _, folder in each)})
     skipped = [path for parent in parents for path in entries(parent) if not path.is_dir()]
     listed = {name: _listing(request, root, classes, skipped) for name, classes in tree.items()}

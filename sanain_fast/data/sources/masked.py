@@ -30,22 +30,8 @@ _MEASURED = 48  # masks, evenly chosen, show how the values lie
 _RICHEST = 8  # and so do those with the most values
 
 
-class Pair(NamedTuple):
-    """`image` and `mask` are both paths, or both arrays."""
-
-    image: Any
-    mask: Any
-    name: str
-    mask_name: str
-
-    @property
-    def place(self) -> object:
-        """What an error's message calls it."""
-        return self.image if isinstance(self.image, Path) else self.name
-
-
 class Listing(NamedTuple):
-    """The pairs of one split, by column."""
+    """The pairs of one split, by column. The images and masks are all paths, or all arrays."""
 
     images: Any
     masks: Any
@@ -60,8 +46,9 @@ class Listing(NamedTuple):
         grouped = None if groups[0] is None else np.array(groups)
         return cls(images, [*map(Path, masks)], names, masks, grouped)
 
-    def pair(self, index: int) -> Pair:
-        return Pair(*(column[index] for column in self[:4]))
+    def place(self, at: int) -> object:
+        """Return what an error's message calls a pair."""
+        return self.images[at] if isinstance(self.images, Sequence) else self.names[at]
 
 
 @dataclass(frozen=True)
@@ -71,21 +58,20 @@ class _Reader:
     request: Request
     reading: Reading
 
-    def rasters(self, pair: Pair) -> tuple[Raster, Raster]:
-        """Return the arranged image, and its mask on the same grid."""
-        image = self.reading(pair.image) if isinstance(pair.image, Path) else Raster(pair.image)
+    def rasters(self, listing: Listing, at: int) -> tuple[Raster, Raster]:
+        """Return an arranged image, and its mask on the same grid."""
         read, legend = self.request.preprocessing, self.request.hints.legend or Legend
-        with naming(pair.place):
+        stored = listing.images[at]
+        image = self.reading(stored) if isinstance(stored, Path) else Raster(stored)
+        with naming(listing.place(at)):
             image = image.arranged(self.request.axes, read.channels if read else None)
-            return image, legend.opened(pair.mask, image, pair.mask_name)
+            return image, legend.opened(listing.masks[at], image, listing.mask_names[at])
 
-    def look(self, listing: Listing, index: int) -> tuple[Survey, Census]:
-        pair = listing.pair(index)
-        image, mask = self.rasters(pair)
-        hints = self.request.hints
-        with naming(pair.place):
-            found = survey(image, hints.no_data)
-            return found, (hints.legend or Legend).census(mask, pair.mask_name, pair.name)
+    def look(self, listing: Listing, at: int) -> tuple[Survey, Census]:
+        (image, mask), hints = self.rasters(listing, at), self.request.hints
+        with naming(listing.place(at)):
+            found, legend = survey(image, hints.no_data), hints.legend or Legend
+            return found, legend.census(mask, listing.mask_names[at], listing.names[at])
 
     def regions(
         self, listings: Sequence[Listing], masks: Sequence[Census], by_colour: bool
@@ -94,8 +80,7 @@ class _Reader:
         places = [(listing, at) for listing in listings for at in range(len(listing.names))]
 
         def measure(number: int) -> Regions:
-            listing, at = places[number]
-            image, mask = (raster.thinned() for raster in self.rasters(listing.pair(at)))
+            image, mask = (raster.thinned() for raster in self.rasters(*places[number]))
             return regions.measured(number, stored_codes(mask, by_colour), image)
 
         richest = np.argsort([-len(mask.counts) for mask in masks], kind="stable")[:_RICHEST]

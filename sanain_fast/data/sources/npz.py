@@ -166,13 +166,15 @@ def _groups(path: Path, key: str, count: int) -> NDArray[np.str_]:
     groups = _column(path, key, count)
     if groups.ndim != 1 or (groups.dtype.kind == "f" and not np.isfinite(groups).all()):
         raise ValueError(f"{path}: {key} must give each sample one number or name")
-    return np.array(
-        [str(group).removesuffix(".0" * isinstance(group, float)) for group in groups.tolist()]
-    )
+    ending = ".0" if groups.dtype.kind == "f" else ""
+    return np.array([str(group).removesuffix(ending) for group in groups.tolist()])
 
 
 def _split_and_name(key: str) -> tuple[str, str]:
-    """Part a key such as patient_train. Words go first, as the letters of slide_val spell dev."""
+    """Return the split and the name in a key such as patient_train.
+
+    Whole words are tried first, since the letters of slide_val also contain "dev".
+    """
     words = re.split(r"[\W_]+", key)
     splits = [split for word in words if (split := split_names.split_of(word))]
     if len(splits) == 1:

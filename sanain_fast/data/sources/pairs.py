@@ -10,7 +10,7 @@ from sanain_fast.data.io import channel_files, formats
 from sanain_fast.data.io.tree import composed, subfolders
 from sanain_fast.data.io.walking import files_under
 from sanain_fast.data.sources.files import Entry
-from sanain_fast.data.splits.split_names import split_of
+from sanain_fast.data.splits.split_names import one_each, split_of
 
 _FOLDER = re.compile(r"(?:(images?|imgs?)|masks?|labels?|annotations?)(tr|ts)?", re.I)
 _MASK_ENDING = re.compile(r"[_\-.](masks?|labels?|seg|segmentation|gt)$", re.I)
@@ -31,11 +31,7 @@ def _side_by_side(folder: Path) -> dict[str, Folders]:
 
 
 def _by_split(folder: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for each in subfolders(folder):
-        if (split := split_of(each.name)) and found.setdefault(split, each) != each:
-            raise ValueError(f"{found[split]} and {each} are both the {split} split; keep one")
-    return found
+    return one_each({each: split_of(each.name) for each in subfolders(folder)})
 
 
 def folders(root: Path) -> dict[str, Folders]:

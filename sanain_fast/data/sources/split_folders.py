@@ -7,19 +7,11 @@ from sanain_fast.data.io.tree import composed, subfolders
 from sanain_fast.data.io.walking import files_under
 from sanain_fast.data.splits import split_names
 
-Layout = dict[str, list[tuple[str, Path]]]  # for each split, the classes' names and folders
+Tree = dict[str, list[tuple[str, Path]]]  # for each split, the classes' names and folders
 
 
 def classes_in(folder: Path) -> list[tuple[str, Path]]:
     return [(composed(each.name), each) for each in subfolders(folder)]
-
-
-def _unique(named: dict[Path, str]) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for folder, split in named.items():
-        if found.setdefault(split, folder) != folder:
-            raise ValueError(f"{found[split]} and {folder} are both the {split} split; keep one")
-    return found
 
 
 def _named(folders: list[Path]) -> dict[Path, str]:
@@ -35,7 +27,7 @@ def _named(folders: list[Path]) -> dict[Path, str]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Pass through the second folder that unpacking often leaves, as in train/train/cat."""
+    """Skip the second folder that unpacking often leaves, as in train/train/cat."""
     inside = subfolders(folder)
     return inside[0] if [each.name for each in inside] == [folder.name] else folder
 
@@ -44,26 +36,31 @@ def _holds_samples(folder: Path) -> bool:
     return any(map(formats.of, files_under(folder, 2)))
 
 
-def _splits_within_classes(root: Path) -> Layout:
+def _splits_within_classes(root: Path) -> Tree:
     """Read a tree such as cat/train and cat/test, or return nothing if it is not one."""
-    found: Layout = {}
+    found: Tree = {}
     for name, folder in classes_in(root):
         named = _named(inside := subfolders(folder))
         if not inside or len(named) < len(inside):
             return {}
-        for split, part in _unique(named).items():
+        for split, part in split_names.one_each(named).items():
             found.setdefault(split, []).append((name, part))
     return found if len(found) > 1 else {}
 
 
-def layout(root: Path, plain: bool, notes: list[str]) -> Layout:
-    """A split holds class folders, so "train" can be a class. An ambiguous tree is refused."""
+def tree_of(root: Path, plain: bool, notes: list[str]) -> Tree:
+    """Find the splits and their classes, or refuse a tree that can be read in two ways.
+
+    Only a folder that holds class folders is a split, so a class may be named "train".
+    """
     folders = subfolders(root)
     if plain:
         named = {f: name for f in folders if (name := split_names.PLAIN.get(f.name.lower()))}
     else:
         named = _named(folders)
-    splits = _unique({folder: name for folder, name in named.items() if subfolders(folder)})
+    splits = split_names.one_each(
+        {folder: name for folder, name in named.items() if subfolders(folder)}
+    )
     others = [folder for folder in folders if folder not in splits.values()]
     if not plain:
         as_classes = f"if they are classes, give --data folder-classes:{root}"

@@ -2,13 +2,14 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sanain_fast.data.dataset import Data, Request
-from sanain_fast.data.io import formats, sheet
+from sanain_fast.data.dataset import Data, Hints, Request
+from sanain_fast.data.io import formats
+from sanain_fast.data.io.sheet import Sheet, column_key, plain
 from sanain_fast.data.io.tree import composed
 from sanain_fast.data.preprocess.preprocessing import naming
 from sanain_fast.data.sources import amounts, cells, grouping, masked
@@ -30,69 +31,41 @@ class _Table(NamedTuple):
     group_column: str | None  # as in `Data`
 
 
-def _has(header: Sequence[str], name: str) -> bool:
-    return sheet.column_key(name) in map(sheet.column_key, header)
+def _opened(path: Path, hints: Hints) -> tuple[Sheet, list[str]]:
+    """Return the table, and the names of the columns that hold its labels."""
+    usual = [hints.label_column or "label"]
+    instead = usual
+    if hints.label_column and hints.targets != "class":
+        instead = [name.strip() for name in hints.label_column.split(",")]
+    elif hints.targets in (None, "mask"):
+        instead = ["mask"]
+    path_column = hints.path_column or "path"
+    sheet = Sheet(path, [path_column, *usual], [path_column, *instead])
+    if sheet.has(usual[0]):
+        return sheet, usual
+    if hints.label_column or sheet.has(instead[0]):
+        return sheet, instead
+    return sheet, []
 
 
-def _column(header: list[str], name: str, role: str) -> int:
-    keys, key = list(map(sheet.column_key, header)), sheet.column_key(name)
-    if keys.count(key) > 1:
-        raise ValueError(f"two columns are named {name!r}")
-    if key not in keys:
-        raise ValueError(
-            f"no column is named {name!r}, only {', '.join(map(repr, filter(None, header)))}; "
-            f"name the one to use with --{role}-column"
-        )
-    return keys.index(key)
-
-
-def _cells(rows: Iterable[sheet.Row], at: int) -> list[str]:
-    return [_plain(row[at]) if at < len(row) else "" for _, row in rows]
-
-
-def _without_identifiers(path: Path, names: list[str]) -> list[str]:
-    """Leave out columns such as patient_id, which are nothing to learn."""
-    header, lines = sheet.read(path, names)
-    rows = list(lines)
-    return [n for n in names if not grouping.identifies(n, _cells(rows, header.index(n)))]
-
-
-def _read(
-    path: Path, request: Request
-) -> tuple[list[str], dict[str, int], list[int], list[sheet.Row]]:
-    """Return the header, each role's column, the labels' columns and the rows.
-
-    Data for a trained model may lack the optional columns.
-    """
-    hints = request.hints
-    given = {role: getattr(hints, f"{role}_column") for role in _ROLES}
-    first, labels = given["path"] or "path", [hints.label_column or "label"]
-    header, rows = sheet.read(path, [first, *labels])
-    if not _has(header, labels[0]) and hints.targets != "class":
-        if hints.label_column:
-            labels = [name.strip() for name in hints.label_column.split(",")]
-        elif hints.targets in ("labels", "numbers"):
-            taken = [given[role] or role for role in _ROLES]
-            others = [name for name in header if name and not _has(taken, name)]
-            if others and hints.guards_splits:
-                others = _without_identifiers(path, others)
-            labels = others or labels
-        elif _has(header, "mask"):
-            labels = ["mask"]
-        header, rows = sheet.read(path, [first, *labels])
-    if given["group"] == grouping.NONE and not _has(header, grouping.NONE):
+def _role_columns(sheet: Sheet, request: Request) -> dict[str, int]:
+    """Return the place of each of the `_ROLES`. Data for a trained model needs only the path."""
+    given = {role: getattr(request.hints, f"{role}_column") for role in _ROLES}
+    if given["group"] == grouping.NONE and not sheet.has(grouping.NONE):
         del given["group"]
-    columns = {
-        role: _column(header, name or role, role)
+    return {
+        role: sheet.column(name or role, role)
         for role, name in given.items()
-        if role == "path" or _has(header, name or role) or (name and not request.preprocessing)
+        if role == "path" or sheet.has(name or role) or (name and not request.preprocessing)
     }
-    return header, columns, [_column(header, name, "label") for name in labels], list(rows)
 
 
-def _plain(name: str) -> str:
-    """Remove the differences that a sheet does not show, such as a no-break space."""
-    return " ".join(composed(name).split())
+def _unnamed_labels(sheet: Sheet, used: Collection[int], hints: Hints) -> list[str]:
+    """Several labels or numbers may be all the other columns, but for those such as patient_id."""
+    others = sheet.others(used) if hints.targets in ("labels", "numbers") else {}
+    if hints.guards_splits:
+        return [name for name, values in others.items() if not grouping.identifies(name, values)]
+    return list(others)
 
 
 def _file(folder: Path, cell: str) -> tuple[Path, str]:
@@ -113,25 +86,17 @@ def _check_cell(role: str, cell: str) -> None:
         raise ValueError(f"the {role} {cell[:60]!r} is not one line of text")
 
 
-def _check_length(row: list[str], header: list[str]) -> None:
-    if any(row[len(header) :]):
-        raise ValueError("it has more cells than the header; quote text with a delimiter")
-
-
-def files(path: Path, columns: list[str], report: Callable[[Exception], None]) -> list[Path]:
+def files(path: Path, columns: Sequence[str], report: Callable[[Exception], None]) -> list[Path]:
     """Return the files in the first of `columns` that a table has. A bad row goes to `report`."""
     with naming(path):
-        name = next((n for n in columns if _has(sheet.read(path, [n])[0], n)), columns[0])
-        header, lines = sheet.read(path, [name])
-        at = _column(header, name, "path")
-        if not (rows := list(lines)):
-            raise ValueError("there are no rows under the header")
+        sheet = Sheet(path, *([name] for name in columns))
+        at, rows = sheet.column(next(filter(sheet.has, columns), columns[0]), "path"), sheet.rows
     found = []
     for line, row in rows:
         try:
-            _check_length(row, header)
-            _check_cell("path", cell := row[at] if at < len(row) else "")
-            found.append(_file(path.parent, cell)[0])
+            sheet.check_length(row)
+            _check_cell("path", row[at])
+            found.append(_file(path.parent, row[at])[0])
         except ValueError as error:
             report(ValueError(f"{path}: line {line}: {error}"))
     return list(dict.fromkeys(found))
@@ -143,18 +108,18 @@ def _entry(folder: Path, row: dict[str, str], labels: list[str], kind: str) -> t
     path, name = _file(folder, row["path"])
     if (split := split_of(row.get("split", "train"))) is None:
         raise ValueError(f"the split {row['split']!r} is not train, val or test")
-    label = _BETWEEN.join(map(_plain, labels))
+    label = _BETWEEN.join(map(plain, labels))
     if kind == "mask":
         with naming(f"the mask of {name}"):
             label = str(_file(folder, labels[0])[0])
-    return split, Entry(path, name, label, _plain(row["group"]) if "group" in row else None)
+    return split, Entry(path, name, label, plain(row["group"]) if "group" in row else None)
 
 
 def _spelling(text: str) -> str | float:
     try:
         return float(text)
     except ValueError:
-        return sheet.column_key(text)
+        return column_key(text)
 
 
 def _doubts(role: str, values: Iterable[str]) -> list[str]:
@@ -169,32 +134,28 @@ def _doubts(role: str, values: Iterable[str]) -> list[str]:
 
 
 def _listing(path: Path, request: Request) -> _Table:
-    header, columns, places, rows = _read(path, request)
-    if not rows:
-        raise ValueError("there are no rows under the header")
-    for _, row in rows:
-        row += [""] * (len(header) - len(row))
-    given, names = [[row[at] for at in places] for _, row in rows], [header[at] for at in places]
+    sheet, names = _opened(path, request.hints)
+    columns = _role_columns(sheet, request)
+    names = names or _unnamed_labels(sheet, columns.values(), request.hints) or ["label"]
+    places = [sheet.column(name, "label") for name in names]
+    given = [[row[at] for at in places] for _, row in sheet.rows]
+    names = [sheet.header[at] for at in places]
     kind = request.hints.targets or cells.kind_of(given, path.parent)
-    spare = {
-        name: at
-        for at, name in enumerate(header)
-        if name and at not in (*columns.values(), *places)
-    }
+    spare = sheet.others([*columns.values(), *places])
     notes, group_column = [], None
     if request.seeks_groups and "group" not in columns:
-        group_column = grouping.chosen({name: _cells(rows, at) for name, at in spare.items()})
+        group_column = grouping.chosen(spare)
     if group_column:
-        columns["group"] = _column(header, group_column, "group")
+        columns["group"] = sheet.column(group_column, "group")
         del spare[group_column]
         notes.append(grouping.note(group_column))
     if spare:
         notes.append(f"columns not used: {', '.join(spare)}")
     listed: dict[str, list[Entry]] = {}
     labels: dict[str, tuple[str, int]] = {}
-    for (line, row), own in zip(rows, given, strict=True):
+    for (line, row), own in zip(sheet.rows, given, strict=True):
         with naming(f"line {line}"):
-            _check_length(row, header)
+            sheet.check_length(row)
             split, entry = _entry(path.parent, {r: row[at] for r, at in columns.items()}, own, kind)
             cells.check(kind, own, names)
             label, earlier = labels.setdefault(entry.name, (entry.label, line))

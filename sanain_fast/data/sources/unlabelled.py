@@ -1,6 +1,7 @@
 """The files that a user wants predictions for."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from sanain_fast.data.io.walking import by_type, files_under
 from sanain_fast.data.preprocess.preprocessing import MESH_SUFFIXES, Preprocessing, naming
 from sanain_fast.data.preprocess.remarks import Tally
 from sanain_fast.data.preprocess.survey import survey
-from sanain_fast.data.sources import npz
+from sanain_fast.data.sources import npz, table
 
 Result = TypeVar("Result")
 
@@ -40,16 +41,38 @@ class Found(NamedTuple):
 
 
 class Inputs:
-    """Yields each sample's name and input. A bad one goes to `report`, and the rest go on."""
+    """Yields each sample's name and input. A bad one goes to `report`, and the rest go on.
+
+    A table among the paths stands for the files in the first of `columns` that it has.
+    """
 
     def __init__(
-        self, paths: Iterable[Path], read: Preprocessing, report: Callable[[Exception], None]
+        self,
+        paths: Iterable[Path],
+        read: Preprocessing,
+        report: Callable[[Exception], None],
+        columns: Sequence[str] = ("path",),
     ) -> None:
-        self.paths, self.read, self.report = paths, read, report
+        self.read, self.report = read, report
+        self._roots: dict[Path, Path] = {}  # of a listed file: the folder with all of its table's
+        self.paths = [file for path in paths for file in self._listed(path, columns)]
         self.tally = Tally(read)
         self.skipped: list[Path] = []
         self.unused: list[str] = []
         self.left_behind: list[Path] = []  # files that place a sample, but not its written map
+
+    def _listed(self, path: Path, columns: Sequence[str]) -> list[Path]:
+        if path.suffix.lower() not in table.SUFFIXES or path.is_dir():
+            return [path]
+        try:
+            listed = table.files(path, columns, self.report)
+        except (ValueError, OSError) as error:
+            self.report(error)
+            return []
+        if listed:
+            root = os.path.commonpath([os.path.abspath(file.parent) for file in listed])
+            self._roots |= dict.fromkeys(listed, Path(root))
+        return listed
 
     def notes(self) -> list[str]:
         return [*self.tally.notes(), *self.unused]
@@ -135,6 +158,8 @@ class Inputs:
         except ValueError as error:
             self.report(ValueError(f"{name}: {error}"))
             return
+        if isinstance(sample, Path) and root in self._roots:  # so its mask keeps the subfolders
+            file, root = Path(os.path.abspath(file)), self._roots[root]
         with naming(name):
             result = function(Found(name, raster, file, root, isinstance(sample, Path)))
         self.tally.add(name, found)

@@ -1,6 +1,8 @@
 """The names that people give to the splits."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
 
 PLAIN = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -23,3 +25,12 @@ def split_of(name: str) -> str | None:
     """Return the split of a name that says nothing else, such as Train or validation_set."""
     split, rest = parted(name)
     return split if re.fullmatch(f"{_FILLER}{{0,3}}", rest) else None
+
+
+def one_each(named: Mapping[Path, str | None]) -> dict[str, Path]:
+    """Return each split's folder, given the split that each folder is named after, if any."""
+    found: dict[str, Path] = {}
+    for folder, split in named.items():
+        if split and found.setdefault(split, folder) != folder:
+            raise ValueError(f"{found[split]} and {folder} are both the {split} split; keep one")
+    return found

@@ -17,11 +17,11 @@ from sanain_fast.data.io.tiff_colours import ALPHA, MULTIPLIED_ALPHA, Colours
 
 
 def _from_pillow(image: Image.Image) -> Raster:
-    return picture.from_pillow(image, transparency.on_ground)
+    return picture.from_pillow(image, transparency.on_background)
 
 
 def _tiff_colours(stored: Raster, colours: Colours) -> Raster:
-    """Apply every table, and lay each channel on a ground by its first alpha band."""
+    """Apply every table, and lay each channel on a background by its first alpha band."""
     raster, extras = tiff_colours.shown(stored, colours), colours.extras
     alphas = [index for index, kind in enumerate(extras) if kind in (MULTIPLIED_ALPHA, ALPHA)]
     if not alphas:
@@ -40,7 +40,7 @@ def _tiff_colours(stored: Raster, colours: Colours) -> Raster:
 
 def _nifti(path: Path) -> Raster:
     """A slice keeps two of the volume's axes, which run to the right, the front and the top."""
-    raster = replace(nifti.volume(path, transparency.on_ground), flattened=False)
+    raster = replace(nifti.volume(path, transparency.on_background), flattened=False)
     axes = nifti.slice_axes(raster)
     return anatomy.as_slice(raster, *axes) if axes else raster
 
@@ -59,7 +59,7 @@ def read(path: Path) -> Raster:
     with formats.reading(path, found.NAME):
         match found.NAME:
             case picture.NAME:
-                return picture.read(path, transparency.on_ground)
+                return picture.read(path, transparency.on_background)
             case tiff.NAME:
                 return tiff.read(path, _tiff_colours, _from_pillow)
             case dicom.NAME:

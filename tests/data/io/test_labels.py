@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from sanain_fast.data.io import formats, maps
-from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.raster import Map, Raster
 from tests.data.saving import dicom_palette, noise, save_dicom, save_series
 
 CODES = np.uint8([[0, 10, 40, 0], [50, 80, 0, 255], [10, 10, 0, 0]])
@@ -77,7 +77,7 @@ def test_no_data_is_written_and_read(tmp_path, name, dtype, no_data):
     source, values = tmp_path / name, CODES.astype(dtype)
     (tifffile.imwrite if name == "a.tif" else fits.writeto)(source, CODES)
     suffix, write = maps.writer(source, 2, values.dtype)
-    content = maps.Map(values, formats.read(source), source, no_data=no_data)
+    content = Map(values, formats.read(source), source, no_data=no_data)
     write(path := tmp_path / f"mask{suffix}", content)
     raster = formats.read_labels(path)
     assert raster.values.dtype.name == values.dtype.name
@@ -88,7 +88,7 @@ def test_no_data_is_written_and_read(tmp_path, name, dtype, no_data):
 def test_no_data_is_a_pngs_transparent_value(tmp_path):
     Image.fromarray(CODES).save(source := tmp_path / "a.png")
     _, write = maps.writer(source, 2, CODES.dtype)
-    write(path := tmp_path / "mask.png", maps.Map(CODES, formats.read(source), source, no_data=255))
+    write(path := tmp_path / "mask.png", Map(CODES, formats.read(source), source, no_data=255))
     with Image.open(path) as image:
         assert image.info["transparency"] == 255
     assert_labels(path)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from sanain_fast.data.io import formats, maps, raster
 from sanain_fast.data.io.formats import nifti, picture
+from sanain_fast.data.io.raster import Map
 from sanain_fast.runs.migrations.displayed import DisplayedReading
 from tests.data.saving import geotiff_tags, noise, save_dicom, save_slices
 from tests.tasks.shapes import blocks, save
@@ -22,7 +23,7 @@ def mapped(source, dtype=np.uint8, palette=None):
     own = formats.read(source).arranged()
     values = own.values[..., 0].astype(dtype)
     suffix, write = maps.writer(source, values.ndim, values.dtype)
-    write(path := source.with_name("map" + suffix), maps.Map(values, own, source, palette))
+    write(path := source.with_name("map" + suffix), Map(values, own, source, palette))
     written = formats.read_labels(path).arranged()
     assert np.array_equal(written.values, values[..., None])
     assert palette is None or np.array_equal(written.palette[:256], palette)
@@ -199,7 +200,7 @@ def test_a_run_of_an_older_format_writes_a_slice_back_as_it_read_it(tmp_path):
     nibabel.Nifti1Image(VALUES, np.diag([-1, 2, 1, 1])).to_filename(source := tmp_path / "a.nii")
     own = DisplayedReading()(source)
     _, write = maps.writer(source, 2, VALUES.dtype)
-    write(tmp_path / "map.nii", maps.Map(own.values[..., 0], own, source))
+    write(tmp_path / "map.nii", Map(own.values[..., 0], own, source))
     assert np.array_equal(nibabel.load(tmp_path / "map.nii").dataobj, VALUES)
 
 

@@ -24,8 +24,8 @@ def resized(x: Tensor, size: Sequence[int]) -> Tensor:
     return x
 
 
-class Scene:
-    """The values stay in the file's own type. `zooms` are the model's pixels to one of these."""
+class WholeSample:
+    """The values stay in the file's own type. `zooms` enlarges each axis for the model."""
 
     def __init__(self, raster: Raster, statistics: Statistics, zooms: Sequence[float]) -> None:
         self.raster, self.zooms, self.channels = raster, zooms, len(statistics.centre)
