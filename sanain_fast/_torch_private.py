@@ -20,6 +20,7 @@ BatchNorm = batchnorm._BatchNorm  # of any number of axes
 FakeTensor = fake_tensor.FakeTensor  # the stand-in of `torch.compile` and `torch.export`
 
 foreach_add_ = torch._foreach_add_
+foreach_copy_ = torch._foreach_copy_
 foreach_lerp_ = torch._foreach_lerp_
 in_torch_func = torch._C._are_functorch_transforms_active  # such as `vmap` or `grad`
 count_dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -88,8 +88,8 @@ def invariance_errors(
             turns = _turns(degrees, x.ndim - 2)[:, None].expand(-1, len(x), -1, -1)
             inverses = torch.cat([torch.stack(list(kinds.values())).double(), turns]).inverse()
             inverses = inverses.to(x.device, torch.promote_types(x.dtype, torch.float32))
-            still = model(x).flatten(1).double()
-            moved = torch.stack([model(warp(x, inverse)).flatten(1) for inverse in inverses])
+            still = model(x).flatten(1).cpu().double()  # some GPUs lack float64
+            moved = torch.stack([model(warp(x, inverse)).flatten(1) for inverse in inverses]).cpu()
             errors.append((moved - still).norm(dim=2) / still.norm(dim=1))
     finally:
         for module, training in modes.items():

@@ -104,9 +104,12 @@ def kronecker_factors(
 
 
 def log_det_ratio(factors: list[Tensor], samples: int, precision: Tensor) -> Tensor:
-    """Return log det(H + δ) - log det δ, given one prior precision δ for each layer."""
+    """Return log det(H + δ) - log det δ, given one prior precision δ for each layer.
+
+    It is computed on the CPU, since some GPUs lack float64.
+    """
     # Rounding can leave an eigenvalue of these semi-definite matrices just below 0.
-    spectra = [torch.linalg.eigvalsh(factor.double()) for factor in factors]
+    spectra = [torch.linalg.eigvalsh(factor.cpu().double()) for factor in factors]
     spectra = [values - values.detach().clamp(max=0) for values in spectra]
-    blocks = zip(spectra[::2], spectra[1::2], precision, strict=True)
+    blocks = zip(spectra[::2], spectra[1::2], precision.cpu(), strict=True)
     return torch.stack([(a.outer(g) / (samples * d)).log1p().sum() for a, g, d in blocks]).sum()

@@ -100,7 +100,7 @@ class Lila(AffineAverage):
         fit, *factors = (total * (self.train_size / seen) for total in sums)
         log_precision = self.log_precision.clone().requires_grad_()
         complexity = log_det_ratio(factors, self.train_size, log_precision.exp())
-        evidence = fit - self._prior_energy(log_precision) - complexity / 2
+        evidence = (fit - self._prior_energy(log_precision)).cpu() - complexity / 2
         by_precision, *by_sums = torch.autograd.grad(evidence, [log_precision, *sums])
 
         eta, by_eta = self.eta.clone().requires_grad_(), torch.zeros_like(self.eta)

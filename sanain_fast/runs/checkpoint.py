@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from torch import Tensor
+from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from sanain_fast.runs import run_folder, storage
@@ -24,9 +25,9 @@ def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class State:
-    def __init__(self, method: Method, optimizer: Optimizer) -> None:
+    def __init__(self, method: Method, optimizer: Optimizer, scaler: GradScaler) -> None:
         self.method = method
-        self.optimizer = optimizer
+        self.optimizer, self.scaler = optimizer, scaler
         self.history: list[dict[str, float]] = []  # one row an epoch
         self.best: dict[str, Tensor] = {}
         self.calibration: Calibration = {}  # of the best weights
@@ -58,7 +59,9 @@ class State:
                 for key, tensor in optimizer.state.get(parameter, {}).items():
                     tensors[f"{prefix}{name}/{key}"] = tensor
         path = folder / run_folder.CHECKPOINT
-        run_folder.write_state(path, tensors, history=self.history, calibration=self.calibration)
+        facts = {"history": self.history, "calibration": self.calibration}
+        scaling = {"loss_scaling": self.scaler.state_dict()} if self.scaler.is_enabled() else {}
+        run_folder.write_state(path, tensors, **facts, **scaling)
         self.publish(folder)
 
     def publish(self, folder: Path) -> None:
@@ -77,6 +80,8 @@ class State:
         run_folder.restore(self.method, _under("last/", tensors), path)
         self.best, self.history = _under("best/", tensors), facts["history"]
         self.calibration = facts.get("calibration", {})
+        if "loss_scaling" in facts:
+            self.scaler.load_state_dict(facts["loss_scaling"])
         names = {parameter: name for name, parameter in self.method.named_parameters()}
         for prefix, optimizer in self._optimizers().items():
             trained = [each for group in optimizer.param_groups for each in group["params"]]

@@ -204,6 +204,12 @@ class OptimizerSettings:
         "adamw", "sgd has Nesterov momentum 0.9", choices=("adamw", "adam", "sgd", "rmsprop")
     )
     weight_decay: float = _setting(1e-2, "never applied to the range", 0.0)
+    precision: str | None = _setting(
+        None,
+        "of training and validation (default: bfloat16 on a GPU, or float16 if it lacks that; "
+        "float32 elsewhere)",
+        choices=("float32", "bfloat16", "float16"),
+    )
     schedule: str = _setting(
         "cosine",
         "cosine warms up, then falls to 0; step is constant between its decays",

@@ -132,7 +132,7 @@ class Segment(Task):
         likeliest = one_hot(outputs.max(1).indices, self.outputs)
         said = likeliest * target.sum(1, keepdim=True)
         hard = torch.stack([x.flatten(2).sum(2) for x in (said * target, said, likeliest)], 1)
-        return torch.cat([_soft_sums(outputs, target), hard], 1).double()
+        return torch.cat([_soft_sums(outputs, target), hard], 1)
 
     def assess(
         self,
@@ -151,8 +151,8 @@ class Segment(Task):
                 self.keep(outputs[None], one_hot(true[:, *window], self.outputs))
                 for window, outputs in tiling.cells(model.eval(), sample, device)
             )
-            kept.append(torch.cat(list(sums)).sum(0))
-        return torch.stack(kept).cpu()
+            kept.append(torch.cat(list(sums)).cpu().double().sum(0))  # some GPUs lack float64
+        return torch.stack(kept)
 
     def _overlaps(self, kept: Tensor) -> tuple[Tensor, Tensor]:
         """Return Dice and IoU as [samples, scored classes].

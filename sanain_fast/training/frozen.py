@@ -4,7 +4,7 @@ That layer is linear. So the mean of the features over the turns and mirror imag
 outputs that a prediction does, and the run's model is an ordinary one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -52,15 +52,12 @@ class FrozenTrainer(Trainer):
                 seen.clear()
         return torch.cat(world.gather(torch.cat(features)))
 
-    def _features(self, split: Split) -> Split:
+    def _inputs(self, split: Split) -> Split:
         for samples, features in self.known:
             if samples is split:
                 return features
         self.known.append((split, Split(self._computed(split), split.labels, torch.as_tensor)))
         return self.known[-1][1]
-
-    def _batches(self, epoch: int, split: Split, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return super()._batches(epoch, self._features(split), steps)
 
     def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         return x, target
@@ -69,5 +66,5 @@ class FrozenTrainer(Trainer):
         """They keep their published statistics."""
 
     def outputs(self, split: Split) -> Tensor:
-        features, device = self._features(split), self.world.device
+        features, device = self._inputs(split), self.world.device
         return self.task.assess(self.last.model, features, self.batch_size, device, 0)

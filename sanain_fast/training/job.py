@@ -229,7 +229,7 @@ class _Job:
             transfer.initialize(method.model, config)
         kind = FrozenTrainer if settings.freeze else Trainer
         trainer = kind(method.to(world.device), world, self.workers)
-        state = State(trainer.method, trainer.optimizer)
+        state = State(trainer.method, trainer.optimizer, trainer.step.scaler)
         if continues:
             state.load(folder)
         if len(state.history) > settings.epochs:

@@ -5,7 +5,7 @@ all the random state there is, so a resumed run repeats an unbroken one.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NoReturn
@@ -22,7 +22,8 @@ from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
 from sanain_fast.training import norms, optimizers, pace
 from sanain_fast.training.augment import Augmentation
-from sanain_fast.training.step import GraphedStep, Step, parts
+from sanain_fast.training.gpu_steps import GpuSteps
+from sanain_fast.training.step import Step, parts
 from sanain_fast.training.world import World
 
 _GPU_STEPS_BETWEEN_READS = 50  # reading the loss makes the host wait
@@ -53,9 +54,21 @@ class Trainer:
         self.steps_per_epoch = self.epoch_size // (self.batch_size * world.size)
         on_gpu = world.device.type == "cuda"
         self.optimizer = optimizers.create(method, fused=on_gpu)
-        kind = GraphedStep if on_gpu and world.size == 1 and method.capturable else Step
-        objective = world.wrap(part or method)
-        self.step = kind(objective, self.task.batch_score, world.device, self.settings.micro_batch)
+        objective: torch.nn.Module = part or method
+        self.gpu: GpuSteps | None = None
+        if on_gpu:
+            world.agree(method)
+            # Norms that span the processes talk to each other in the middle of a pass.
+            capturable = method.capturable and not (self.settings.sync_norm and world.size > 1)
+            self.gpu = GpuSteps(
+                objective, self._differentiate, self._update, world, workers, capturable
+            )
+        else:
+            objective = world.wrap(objective)
+        options = self.settings.micro_batch, self.settings.precision
+        self.step = Step(objective, self.task.batch_score, world.device, *options)
+        self.totals = torch.zeros(3, device=world.device)  # of the epoch's steps so far
+        self.scored: list[Split] = []
         self.pass_size = min(self.batch_size, self.settings.micro_batch or self.batch_size)
         if self.settings.sync_norm and world.size > 1:
             # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
@@ -88,12 +101,40 @@ class Trainer:
             chosen = chosen[:count]
         return np.split(chosen, range(self.pass_size, len(chosen), self.pass_size))
 
-    def _batches(self, epoch: int, split: Split, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield so many batches. Each further pass over the data has an order of its own."""
+    def _passes(
+        self, epoch: int, split: Split, steps: int
+    ) -> Iterator[tuple[list[Indices], tuple[int, ...]]]:
+        """Yield the order and the key of each pass over the data, for so many steps."""
         for first in range(0, steps, self.steps_per_epoch):
             key = (self.settings.seed, epoch, *[2, first] * bool(first))
-            order = self._order(key, split.labels)[: steps - first]
+            yield self._order(key, split.labels)[: steps - first], key
+
+    def _inputs(self, split: Split) -> Split:
+        """Return what the trained part of the model is given of a split."""
+        return split
+
+    def _batches(self, epoch: int, split: Split, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+        split = self.gpu.resident(split) if self.gpu else split
+        for order, key in self._passes(epoch, split, steps):
             yield from split.batches(order, self.world.device, key, self.workers)
+
+    def _supply(self, epoch: int, split: Split, steps: int) -> Iterator[Sequence[Tensor]]:
+        if self.gpu is None:
+            yield from self._batches(epoch, split, steps)
+        else:
+            for order, key in self._passes(epoch, split, steps):
+                yield from self.gpu.supply(split, order, key)
+
+    def _differentiate(self, x: Tensor, target: Tensor) -> None:
+        with backends.record() as calls:
+            self.totals += self.step(*self._augmented(x, target))
+        self.calls = calls
+
+    def _update(self, factor: float | Tensor) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = factor * group["peak_lr"]
+        self.step.scaler.step(self.optimizer)
+        self.step.scaler.update()
 
     def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         return self.augmentation(x, target, self.task)
@@ -125,21 +166,21 @@ class Trainer:
         fixed = self._has_fixed_norms(epoch)
         if fixed:
             norms.fix(self.method.model)
-            if not self._has_fixed_norms(epoch - 1):
-                self.step.forget()
-        totals = torch.zeros(3, device=world.device)
-        for done, batch in enumerate(self._batches(epoch, split, steps), 1):
+            if self.gpu and not self._has_fixed_norms(epoch - 1):
+                self.gpu.forget()
+        self.totals.zero_()
+        inputs = self._inputs(split)
+        for done, given in enumerate(self._supply(epoch, inputs, steps), 1):
             factor = optimizers.rate_factor(self.settings, (epoch - 1) * steps + done - 1, steps)
-            for group in self.optimizer.param_groups:
-                group["lr"] = factor * group["peak_lr"]
-            with backends.record() as calls:
-                totals += self.step(*self._augmented(*batch))
-            self.calls = calls or self.calls  # a replayed graph calls no op
-            self.optimizer.step()
+            if self.gpu:
+                self.gpu(given, factor)
+            else:
+                self._differentiate(*given)
+                self._update(factor)
             if self.settings.average:
                 self._add_to_means(done)
             if done % self.read_every == 0 or done == steps:
-                loss, score, weight = (world.sum(totals) / (done * world.size)).tolist()
+                loss, score, weight = (world.sum(self.totals) / (done * world.size)).tolist()
                 if not math.isfinite(loss):
                     raise FloatingPointError(f"the loss became {loss} in epoch {epoch}")
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
@@ -153,7 +194,7 @@ class Trainer:
         )
         if not fixed:
             with self.averaged(), self.step.precision():
-                self._measure_norms(self._batches(0, split, count))  # the same after each epoch
+                self._measure_norms(self._batches(0, inputs, count))  # the same after each epoch
         world.agree(self.method)
         rate = factor * self.settings.learning_rate
         means = {"learning_rate": rate, "train_loss": loss}
@@ -192,5 +233,10 @@ class Trainer:
         """Return what the task keeps of every sample's outputs, each computed by one process."""
         world, order = self.world, self._share(split)
         seed_torch(self.settings.seed)  # for methods that draw in eval mode too
+        if self.gpu and not self.task.dense:
+            if any(split is each for each in self.scored):  # so it is scored after each epoch
+                split = self.gpu.resident(split)
+            else:
+                self.scored.append(split)
         assess = partial(self.task.assess, self.method.model, split, order, world.device)
         return torch.cat(world.gather(assess(self.workers) if order else torch.empty(0)))

@@ -1,7 +1,9 @@
 """The optimiser and its schedule."""
 
 import math
+import warnings
 
+import torch
 from torch import optim
 
 from sanain_fast.runs.methods import Method
@@ -16,6 +18,7 @@ def _decays(settings: OptimizerSettings, epochs_done: int) -> int:
 
 
 def create(method: Method, fused: bool) -> optim.Optimizer:
+    """With `fused`, its step can be captured as a CUDA graph, and its rate can be a tensor."""
     settings, groups = method.settings, method.parameter_groups()
     decays = _decays(settings, settings.epochs - 1) if settings.schedule == "step" else 0
     if decays and settings.decay_factor > LARGEST[float] ** (1 / decays):
@@ -27,11 +30,21 @@ def create(method: Method, fused: bool) -> optim.Optimizer:
         group["peak_lr"] = group.setdefault("lr", settings.learning_rate)
     decay = settings.weight_decay
     if settings.optimizer == "sgd":
-        return optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=decay, foreach=True)
+        sgd = optim.SGD(
+            groups, momentum=0.9, nesterov=True, weight_decay=decay, fused=fused, foreach=not fused
+        )
+        if fused:  # or a first step that overflows in float16 would leave the momentum unwritten
+            for each in (each for group in groups for each in group["params"]):
+                sgd.state[each]["momentum_buffer"] = torch.zeros_like(each)
+        return sgd
+    if fused:  # the first steps are eager
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if settings.optimizer == "rmsprop":
-        return optim.RMSprop(groups, alpha=0.9, eps=1e-7, weight_decay=decay, foreach=True)
+        return optim.RMSprop(
+            groups, alpha=0.9, eps=1e-7, weight_decay=decay, foreach=True, capturable=fused
+        )
     kind = optim.AdamW if settings.optimizer == "adamw" else optim.Adam
-    return kind(groups, weight_decay=decay, fused=fused, foreach=not fused)
+    return kind(groups, weight_decay=decay, fused=fused, foreach=not fused, capturable=fused)
 
 
 def rate_factor(settings: OptimizerSettings, step: int, steps_per_epoch: int) -> float:

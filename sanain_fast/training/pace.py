@@ -47,7 +47,9 @@ def measure(method: Method, batch: tuple[torch.Tensor, torch.Tensor], world: Wor
     """Time a method that is then thrown away on one process's batch. All get the slowest's."""
     settings, device = method.settings, world.device
     x, target = (tensor.to(device) for tensor in batch)
-    step = Step(method.to(device), method.task.batch_score, device, settings.micro_batch)
+    step = Step(
+        method.to(device), method.task.batch_score, device, settings.micro_batch, settings.precision
+    )
     augment = Augmentation(settings, method.shape, device)
     seconds = _seconds(lambda: step(*augment(x, target, method.task)), device)
     part = x[: settings.micro_batch or len(x)]

@@ -8,7 +8,18 @@ from torch import Tensor, nn
 
 Score = Callable[[Tensor, Tensor], Tensor]  # of a batch's outputs and target
 
-_WARM_UP = 3
+# Loss scaling starts low and grows soon, since a run may have few steps to lose to overflows.
+_FIRST_SCALE, _STEPS_TO_DOUBLE = 2.0**12, 200
+
+
+def type_for(precision: str | None, device: torch.device) -> torch.dtype:
+    """Return the type that `--precision` names, or the fastest one on this device."""
+    lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
+    if precision == "bfloat16" and lacks_bfloat16:
+        raise ValueError("--precision bfloat16: this GPU lacks that type; give float16 or float32")
+    if precision is None and device.type == "cuda":
+        return torch.float16 if lacks_bfloat16 else torch.bfloat16
+    return getattr(torch, precision or "float32")
 
 
 def parts(x: Tensor, target: Tensor, most: int) -> list[tuple[Tensor, Tensor]]:
@@ -23,19 +34,33 @@ class Step:
     The weight is the share of the batch that has a score, and the score is multiplied by it. So
     the sums over many steps give a mean that leaves out, say, the batches without any object.
 
-    A GPU that has bfloat16 uses it, which needs no loss scaling. With `micro_batch`, the gradients
-    of parts of at most that size add up, and each part has its own norm statistics.
+    In float16 the gradients are multiplied by the scale of `scaler`, which must step the optimiser.
+    With `micro_batch`, the gradients of parts of at most that size add up, and each part has its
+    own norm statistics.
     """
 
     def __init__(
-        self, objective: nn.Module, score: Score, device: torch.device, micro_batch: int = 0
+        self,
+        objective: nn.Module,
+        score: Score,
+        device: torch.device,
+        micro_batch: int = 0,
+        precision: str | None = None,
     ) -> None:
         self.objective, self.score, self.micro_batch = objective, score, micro_batch
-        self.autocast = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        self.device = device
+        self.device, self.dtype = device, type_for(precision, device)
+        self.scaler = torch.amp.GradScaler(
+            device.type,
+            _FIRST_SCALE,
+            growth_interval=_STEPS_TO_DOUBLE,
+            enabled=self.dtype == torch.float16,
+        )
 
     def precision(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.autocast, cache_enabled=False)
+        lowered = self.dtype != torch.float32
+        return torch.autocast(
+            self.device.type, self.dtype if lowered else None, lowered, cache_enabled=False
+        )
 
     def __call__(self, x: Tensor, target: Tensor) -> Tensor:
         self.objective.zero_grad()
@@ -44,57 +69,10 @@ class Step:
         each = parts(x, target, self.micro_batch)
         return torch.stack([self._pass(*part, len(part[0]) / len(x)) for part in each]).sum(0)
 
-    def forget(self) -> None:
-        """Drop whatever was kept of earlier steps, since the model now runs other ops."""
-
     def _pass(self, x: Tensor, target: Tensor, share: float) -> Tensor:
         with self.precision():
             loss, outputs = self.objective(x, target)
-        (share * loss).backward()
+        self.scaler.scale(share * loss).backward()
         score = self.score(outputs.detach(), target).float()
         scored = ~score.isnan()
         return share * torch.stack([loss.detach().float(), score.where(scored, 0), scored.float()])
-
-
-class GraphedStep(Step):
-    """Replays the step as a CUDA graph. Every batch must have the same shape.
-
-    The first steps run eagerly, on the stream that is then captured: the first call of each op
-    times its kernels and fills caches, which a capture forbids. The optimiser stays outside the
-    graph, so its rate can change.
-    """
-
-    def __init__(
-        self, objective: nn.Module, score: Score, device: torch.device, micro_batch: int = 0
-    ) -> None:
-        super().__init__(objective, score, device, micro_batch)
-        self.stream = torch.cuda.Stream(device)
-        self.forget()
-
-    def forget(self) -> None:
-        self.eager_steps = 0
-        self.graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, x: Tensor, target: Tensor) -> Tensor:
-        if self.eager_steps < _WARM_UP:
-            self.eager_steps += 1
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                result = super().__call__(x, target)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return result
-        if self.graph is None:
-            self.graph = torch.cuda.CUDAGraph()
-            self.x, self.target = x.clone(), target.clone()
-            # The loader's thread may pin memory meanwhile, hence "thread_local".
-            with torch.cuda.graph(
-                self.graph, stream=self.stream, capture_error_mode="thread_local"
-            ):
-                self.result = super().__call__(self.x, self.target)
-            self.gradients = [(each, each.grad) for each in self.objective.parameters()]
-        self.x.copy_(x)
-        self.target.copy_(target)
-        self.graph.replay()
-        for parameter, gradient in self.gradients:  # a method may have cleared them between epochs
-            parameter.grad = gradient
-        return self.result

@@ -41,8 +41,12 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
             tensor = tensor.clone()
-            dist.all_reduce(tensor)
+            self.add_up(tensor)
         return tensor
+
+    def add_up(self, tensor: Tensor) -> None:
+        """Replace it by its sum over several processes."""
+        dist.all_reduce(tensor)
 
     def gather(self, value: Any) -> list[Any]:
         """Return every process's `value`, by rank."""

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -5,6 +7,15 @@ from tests.rehearsal import pretend
 
 # The cases run in the processes that test_rehearsal.py starts, or on a real GPU.
 collect_ignore = [] if torch.cuda.is_available() else ["cases"]
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """A trainer on a GPU collects garbage, which is slow among all of torch's objects."""
+    if pretend.active:
+        gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

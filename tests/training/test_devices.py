@@ -16,7 +16,6 @@ from sanain_fast.nn import SANAIN
 from sanain_fast.runs.methods import Sanain
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training.loop import Trainer
-from sanain_fast.training.step import GraphedStep, Step
 from sanain_fast.training.world import World, joined
 from tests.cli.runs import (
     FIXTURES,
@@ -109,30 +108,6 @@ def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
     samples, eps = (torch.cat(each) for each in zip(*seen, strict=True))
     assert len(samples.unique(dim=0)) == 16
     assert len(eps.unique()) == eps.numel()
-
-
-@pytest.mark.gpu
-def test_a_graphed_step_equals_an_eager_one_and_never_waits(monkeypatch):
-    eps = torch.linspace(-1, 1, 16, device="cuda").view(2, 8)
-    monkeypatch.setattr(SANAIN, "_draw", lambda *_: eps)
-    device = torch.device("cuda", 0)
-    eager, graphed = (
-        kind(method(32).cuda(), TWO_CLASSES.batch_score, device) for kind in (Step, GraphedStep)
-    )
-    for number in range(7):
-        x, target = torch.rand(8, 1, 32, 32).cuda(), torch.randint(2, (8,)).cuda()
-        torch.cuda.set_sync_debug_mode("error" if number > 3 else "default")
-        try:
-            expected, found = eager(x, target), graphed(x, target)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert_close(found[0], expected[0], rtol=1e-2, atol=1e-2)
-        gradients = (
-            torch.cat([each.grad.flatten() for each in step.objective.parameters()])
-            for step in (graphed, eager)
-        )
-        assert relative_error(*gradients) < 3e-2
-    assert graphed.graph is not None
 
 
 @pytest.mark.gpu

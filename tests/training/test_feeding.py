@@ -64,3 +64,22 @@ def test_validation_has_the_steps_precision_and_the_backends_are_the_steps(
     succeeds("train", "--data", data, "--out", run, *flags)
     assert lowered == [True, False, False]  # the test split is scored as `eval` scores it
     assert json.loads((run / "metrics.json").read_text())["backends"]["warp_conv"] == "native"
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_the_cpu_trains_in_the_precision_that_is_asked(
+    precision, tmp_path, monkeypatch, no_reports
+):
+    seen, forward = set(), Sanain.forward
+
+    def spy(method, x, target):
+        loss, logits = forward(method, x, target)
+        seen.add(logits.dtype)
+        return loss, logits
+
+    monkeypatch.setattr(Sanain, "forward", spy)
+    data, run = write_npz(tmp_path / "data.npz", 60), tmp_path / "run"
+    flags = "--epochs", 3, "--width", 0.2, "--augment", 1, "--precision", precision, *QUICK
+    succeeds("train", "--data", data, "--out", run, "--backbone", "small", *flags)
+    assert seen == {getattr(torch, precision)}
+    assert json.loads((run / "metrics.json").read_text())["test_error"] == 0

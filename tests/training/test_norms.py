@@ -77,13 +77,11 @@ def test_a_regression_ends_on_the_statistics_that_it_predicts_with(narrow):
     split = Split(torch.from_numpy(x)[:, None] / 255, np.float32(y[:, None]), torch.as_tensor)
     task = Regress(("value",), {"centre": [0.5], "spread": [0.5]})
     built = method_named("backbone")(Settings(backbone="small", epochs=5), (1, 8, 8), task, 16)
-    trainer, means, forgotten = Trainer(built, World(torch.device("cpu")), 0), [], []
-    trainer.step.forget = lambda: forgotten.append(len(means))
+    trainer, means = Trainer(built, World(torch.device("cpu")), 0), []
     for epoch in range(1, 6):
         trainer.epoch(epoch, split, tqdm(disable=True))
         means.append(built.state_dict()["model.unscaled.body.0.norm.running_mean"].clone())
     assert [mean.equal(means[-1]) for mean in means] == [False, False, True, True, True]
-    assert forgotten == [3]  # so a GPU captures its graph anew
 
 
 def test_8_bits_stored_in_16_train_as_bright_images_do(tmp_path, narrow, no_reports):

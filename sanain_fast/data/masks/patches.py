@@ -41,7 +41,7 @@ def one_hot(classes: Tensor, count: int) -> Tensor:
     return (classes[:, None] == numbers.view(-1, *[1] * (classes.ndim - 1))).float()
 
 
-class _Decoded(NamedTuple):
+class Decoded(NamedTuple):
     """A sample at the model's resolution. `spots` is [classes that it has, _SPOTS, axes]."""
 
     x: NDArray[np.float32]
@@ -55,7 +55,7 @@ class MaskSplit(Split):
 
     Attributes:
         masks: a path or an array for each of the `items`.
-        shelf: the arrays of each sample's `_Decoded`, in turn.
+        shelf: the arrays of each sample's `Decoded`, in turn.
     """
 
     read: Preprocessing
@@ -77,7 +77,7 @@ class MaskSplit(Split):
             fill_gaps(classes, raster, self.read, UNLABELLED)
         return sample, classes
 
-    def _decoded(self, index: int) -> _Decoded:
+    def _decoded(self, index: int) -> Decoded:
         sample, classes = self.whole(index)
         x, rng = sample.input(), np.random.default_rng(0)
         if x.shape[1:] != classes.shape:
@@ -86,7 +86,7 @@ class MaskSplit(Split):
         objects = [c for c in np.flatnonzero(self.labels[index]) if c or not self.legend.background]
         places = (np.flatnonzero(classes == c) for c in objects)
         flat = np.array([rng.choice(some, _SPOTS) for some in places if len(some)], np.int64)
-        return _Decoded(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
+        return Decoded(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
 
     def ready(self) -> "MaskSplit":
         shelf = Shelf()
@@ -94,21 +94,28 @@ class MaskSplit(Split):
             shelf.extend(sample)
         return replace(self, shelf=shelf)
 
-    def _patch(self, index: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+    def sample(self, index: int) -> Decoded:
         if self.shelf is None:
-            x, classes, spots = self._decoded(index)
-        else:
-            x, classes, spots = (self.shelf[3 * index + at] for at in range(3))
-        size, sides = np.array(self.read.size), np.array(classes.shape)
+            return self._decoded(index)
+        return Decoded(*(self.shelf[3 * index + at] for at in range(3)))
+
+    def start(self, sides: Indices, spots: Indices, rng: np.random.Generator) -> Indices:
+        """Draw a patch's first pixel. It lies before a sample that is smaller than the patch."""
+        size = np.array(self.read.size)
         if len(spots) and rng.random() < _ON_OBJECTS:
             corner = rng.choice(rng.choice(spots)) - rng.integers(size // 4, size - size // 4)
         else:  # reaching past the edges, which would else be seen too seldom
             corner = rng.integers(-(size // 4), np.maximum(sides - size, 0) + size // 4 + 1)
-        corner = corner.clip(0, np.maximum(sides - size, 0))
-        window = tuple(map(slice, corner, corner + size))
-        x, classes = x[:, *window], classes[window]
+        corner, gaps = corner.clip(0, np.maximum(sides - size, 0)), np.maximum(size - sides, 0)
+        return corner - rng.integers(gaps + 1) if gaps.any() else corner
+
+    def _patch(self, index: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        sample, size = self.sample(index), np.array(self.read.size)
+        start = self.start(np.array(sample.classes.shape), sample.spots, rng)
+        window = tuple(map(slice, np.maximum(start, 0), start + size))
+        x, classes = sample.x[:, *window], sample.classes[window]
         if (gaps := size - classes.shape).any():
-            before = rng.integers(gaps + 1)
+            before = np.maximum(-start, 0)
             pads = [*zip(before, gaps - before, strict=True)]
             return np.pad(x, [(0, 0), *pads]), np.pad(classes, pads, constant_values=UNLABELLED)
         return x, classes

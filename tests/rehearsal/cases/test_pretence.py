@@ -32,8 +32,11 @@ def test_a_wait_is_counted_and_breaks_a_capture(gpu, name):
     with gpu.watching() as seen:
         WAITS[name](x)
     assert seen.waits == 1
-    with pytest.raises(RuntimeError, match="not permitted when stream is capturing"):
+    with pytest.raises(RuntimeError, match="previous error during capture"):
         captured(lambda: WAITS[name](x))
+    with pytest.raises(RuntimeError, match="outside graph capture"):
+        x.normal_()
+    captured(x.normal_)  # which mends the generator
 
 
 def test_a_capture_computes_nothing_and_a_replay_is_one_launch(gpu):

@@ -16,11 +16,12 @@ active = False
 def install(arch, kernels):
     """Call it before anything imports torch."""
     from tests.rehearsal.pretend.library import native  # isort: skip
-    from tests.rehearsal.pretend import cuda, gpu
+    from tests.rehearsal.pretend import cuda, gpu, nccl
 
     global active
     active, gpu.state.arch = True, arch
     cuda.install()
+    nccl.install()
 
     from sanain_fast.ops.core import extension
     from sanain_fast.ops.gpu import support

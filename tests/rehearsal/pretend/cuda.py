@@ -145,4 +145,5 @@ def install():
         synchronize=lambda device=None: gpu.ops.host_waits("synchronize"),
     )
     torch.accelerator.current_stream = current_stream
+    torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
     Tensor.__deepcopy__ = _deep_copy

@@ -33,8 +33,8 @@ class CUDAGraph:
 
     def capture_end(self):
         self.add(lambda: None, [])
-        gpu.ops.end_capture(self.id)
         gpu.state.graph = None
+        gpu.ops.end_capture(self.id)
 
     def replay(self):
         with gpu.device_time():

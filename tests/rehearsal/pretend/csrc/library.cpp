@@ -27,6 +27,7 @@ void begin_capture(int64_t id, int64_t pool) {
   Graph& graph = graphs[id] = {{pool, this_stream[this_device]}, {}, generator().get_state()};
   memory().join(pool);
   capture = &graph.memory;
+  state.capture_is_broken = false;
   state.recording = &graph.calls;
 }
 
@@ -37,6 +38,7 @@ void end_capture(int64_t id) {
   capture->contents.clear();
   generator().set_state(graphs[id].random_state);
   capture = nullptr;
+  TORCH_CHECK(!state.capture_is_broken, "operation failed due to a previous error during capture");
 }
 
 void check_memory(int64_t id) {

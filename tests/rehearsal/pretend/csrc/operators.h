@@ -28,6 +28,7 @@ struct State {
   int64_t launches = 0, waits = 0, bytes = 0, nanoseconds = 0;
   int64_t sync_debug_mode = 0;
   bool has_float64 = true, logs = false;
+  bool capture_is_broken = false;  // which it stays until the next one begins
   std::vector<std::string> log;
   std::vector<Recorded>* recording = nullptr;
 };
@@ -52,6 +53,7 @@ struct BelowAutograd {
 };
 
 inline void host_waits(std::string cause) {
+  state.capture_is_broken |= capture != nullptr;
   TORCH_CHECK(!capture, "operation not permitted when stream is capturing: ", cause);
   TORCH_CHECK(state.sync_debug_mode < 2, "called a synchronizing CUDA operation");
   if (state.sync_debug_mode) TORCH_WARN("called a synchronizing CUDA operation");
@@ -123,6 +125,8 @@ inline Values run_on_cpu(const c10::OperatorHandle& op, Values stack) {
       channels_last |= operand.suggest_memory_format() != c10::MemoryFormat::Contiguous;
     }
   const bool draws = op.hasTag(at::Tag::nondeterministic_seeded);
+  TORCH_CHECK(!draws || !state.capture_is_broken,
+              "Offset increment outside graph capture encountered unexpectedly");
   if (draws) swap_generators();
   op.callBoxed(stack);
   if (draws) swap_generators();
