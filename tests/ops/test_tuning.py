@@ -18,7 +18,7 @@ from sanain_fast.ops.core import backends
 from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.core.tuning import saved_choices
 from sanain_fast.ops.core.tuning import tuner as tuning
-from sanain_fast.ops.core.tuning.stopwatch import device_seconds
+from sanain_fast.ops.core.tuning.stopwatch import Seconds, measure
 from sanain_fast.ops.core.tuning.trial import Trial
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
@@ -32,14 +32,14 @@ class Bench:
     """Gives `steerable_conv` stand-in kernels, each of which moves the clock by its cost."""
 
     def __init__(self):
-        self.now, self.readings, self.runs = 0.0, 0, Counter()
+        self.now, self.host, self.readings, self.runs = 0.0, 0.0, 0, Counter()
         self.routes = [self.route("reference", 10)]
 
     def stopwatch(self, work, device):
         self.readings += 1
-        start = self.now
+        start = self.now, self.host
         work()
-        return self.now - start
+        return Seconds(self.now - start[0], self.host - start[1])
 
     def restart(self):
         """Begin a new process, which shares only the disk with the last."""
@@ -47,8 +47,9 @@ class Bench:
         self.readings = 0
         self.runs.clear()
 
-    def route(self, name, cost, change=lambda y: y, **options):
+    def route(self, name, cost, change=lambda y: y, host=0, **options):
         def run(spec):
+            self.host += host
             self.now += cost
             self.runs[name] += 1
             return change(spec.reference())
@@ -134,6 +135,45 @@ def test_the_fastest_is_kept_and_not_tried_again(bench):
     assert bench.runs == {"fast": 1}
 
 
+def test_one_trial_serves_calls_of_about_one_size_in_later_processes_too(bench):
+    bench.add("fast", 1)
+
+    def trials(*shapes, learns=False):
+        before = tuning.TUNER.trials
+        with torch.set_grad_enabled(learns):
+            assert {chosen(harness.leaf(n, 8, h, w)) for n, h, w in shapes} == {"fast"}
+        return tuning.TUNER.trials - before
+
+    assert trials((1, 16, 16), (1, 7, 9), (1, 31, 40), (5, 17, 15)) == 1
+    assert trials((1, 90, 90), (1, 2, 2)) == 2
+    assert trials((4, 8, 8), (5, 8, 9), (2, 8, 8), (16, 8, 8), learns=True) == 2
+    bench.restart()
+    assert trials((1, 20, 11)) == 0
+
+
+def test_another_layer_or_layout_or_set_of_routes_is_another_trial(bench):
+    bench.add("even", 1, obstacle=lambda spec: "odd" if spec.x.shape[2] % 2 else None)
+    bench.add("any", 2)
+    x = harness.leaf(2, 8, 4, 4)
+    assert [chosen(x), chosen(harness.leaf(2, 8, 3, 4))] == ["even", "any"]
+    chosen(x, harness.leaf(5, 2, 4))
+    chosen(x.contiguous(memory_format=torch.channels_last))
+    assert tuning.TUNER.trials == 4
+
+
+def test_the_hosts_time_counts_unless_the_call_is_captured(bench):
+    bench.add("many launches", 1, host=8)
+    bench.add("few launches", 3, host=1)
+    for _ in range(2):
+        assert chosen() == "few launches"
+        (choice,) = tuning.TUNER.chosen.values()
+        assert choice.replayed.name == "many launches"
+        bench.restart()
+    for _ in range(3):  # what a capture will use has run once before it
+        conv()
+    assert bench.runs == {"few launches": 3, "many launches": 1}
+
+
 def test_the_reference_wins_if_it_is_faster(bench):
     bench.add("slow", 11)
     bench.add("hopeless", 1000)
@@ -158,7 +198,7 @@ def test_a_faulty_kernel_warns_once_and_never_serves(bench, change, message):
     bench.add("faulty", 1, change)
     bench.add("sound", 5)
     with pytest.warns(UserWarning, match=f"steerable_conv .* faulty .*{message}") as caught:
-        assert [chosen(harness.leaf(n, 8, 40, 40)) for n in (2, 3, 2)] == ["sound"] * 3
+        assert [chosen(harness.leaf(n, 8, 40, 40)) for n in (2, 9, 2)] == ["sound"] * 3
     assert len(caught) == 1
     assert bench.runs["faulty"] == 2
 
@@ -258,7 +298,7 @@ def test_the_stopwatch_holds_the_device_up_and_reads_its_events():
     with mock.patch.object(torch, "cuda", mock.MagicMock()) as cuda:
         cuda.Event.side_effect = cuda.start, cuda.end
         cuda.start.elapsed_time.return_value = 250
-        assert device_seconds(cuda.work, "cuda:1") == 0.25
+        assert measure(cuda.work, "cuda:1").device == 0.25
     steps = [name for name, *_ in cuda.method_calls if name not in ("Event", "device")]
     timed = ["_sleep", "start.record", "work", "end.record", "end.synchronize"]
     assert steps == ["work", "synchronize", *timed, "start.elapsed_time"]
@@ -452,7 +492,7 @@ def real_kernels(monkeypatch, tmp_path):
     """The native kernels go through trials, and win them."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(tuning, "applies", lambda x: True)
-    monkeypatch.setattr(tuning, "TUNER", tuning.Tuner(lambda work, device: 1.0))
+    monkeypatch.setattr(tuning, "TUNER", tuning.Tuner(lambda work, device: Seconds(1, 0)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -11,7 +11,7 @@ from tests.rehearsal.pretend import build
 
 HERE = Path(__file__).parent
 COMPILED = ("test_routes.py", "test_planted_faults.py")
-HOST = ("test_pretence.py", "test_training.py")
+HOST = ("test_pretence.py", "test_training.py", "test_trials.py")
 
 
 def rehearse(*files, arch=90, kernels="all", full=False):

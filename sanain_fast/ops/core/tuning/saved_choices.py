@@ -47,15 +47,15 @@ def _path(device: torch.device, call: str) -> Path:
     return folder() / sha256(repr((installation(), _machine(device), call)).encode()).hexdigest()
 
 
-def load(device: torch.device, call: str) -> str | None:
-    """Return the route's title. It may be cut short, so look it up among those that can run."""
+def load(device: torch.device, call: str) -> list[str]:
+    """Return the routes' titles. They may be cut short, so look for them among the routes."""
     with suppress(OSError):
-        return _path(device, call).read_text("utf-8", "replace").partition("\n")[0]
-    return None
+        return _path(device, call).read_text("utf-8", "replace").partition("\n")[0].split("\t")
+    return []
 
 
-def save(device: torch.device, call: str, title: str) -> None:
+def save(device: torch.device, call: str, titles: list[str]) -> None:
     """A folder that cannot be written only costs the next process a trial."""
     with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
-        _path(device, call).write_text(f"{title}\n{call}\n", "utf-8")
+        _path(device, call).write_text("\t".join(titles) + f"\n{call}\n", "utf-8")

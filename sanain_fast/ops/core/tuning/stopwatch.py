@@ -1,7 +1,8 @@
-"""How long a GPU takes over some work, apart from the time that the host takes to launch it."""
+"""How long a GPU takes over some work, and how long the host takes to launch it."""
 
-import time
 from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
 
 import torch
 
@@ -11,17 +12,26 @@ _CYCLES_A_SECOND = 3e9  # more than any GPU's clock
 _LONGEST_WAIT = 0.05  # seconds
 
 
-def device_seconds(work: Callable[[], object], device: torch.device) -> float:
+class Seconds(NamedTuple):
+    device: float
+    host: float
+
+
+def measure(work: Callable[[], object], device: torch.device) -> Seconds:
     """Run `work` twice. The GPU is held up while the second run is launched, and that is timed."""
+
+    def launch() -> float:
+        began = perf_counter()
+        work()
+        return perf_counter() - began
+
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.device(device):
-        began = time.perf_counter()
-        work()
-        launching = time.perf_counter() - began
+        launching = launch()
         torch.cuda.synchronize()
         keep_gpu_busy(int(min(1.5 * launching, _LONGEST_WAIT) * _CYCLES_A_SECOND))
         start.record()
-        work()
+        launching = min(launching, launch())
         end.record()
         end.synchronize()
-    return start.elapsed_time(end) / 1e3
+    return Seconds(start.elapsed_time(end) / 1e3, launching)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,16 +13,22 @@ from torch import Tensor
 from sanain_fast._torch_private import tracing_state, without_dispatch_modes
 from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.core.spec import Spec
-from sanain_fast.ops.core.tuning import saved_choices
-from sanain_fast.ops.core.tuning.stopwatch import device_seconds
+from sanain_fast.ops.core.tuning import saved_choices, size_classes
+from sanain_fast.ops.core.tuning.stopwatch import Seconds, measure
 from sanain_fast.ops.core.tuning.trial import Trial, Values, tf32
 from sanain_fast.reference._tensors import is_plain
 
 _SAMPLES = 3  # a time is the best of these
+_NEVER = Seconds(torch.inf, torch.inf)
 _TRACED_BATCH = 2  # of the call that checks a kernel for a tracer
 
 Routes = Sequence[Route[Any]]
-Stopwatch = Callable[[Callable[[], object], torch.device], float]
+Stopwatch = Callable[[Callable[[], object], torch.device], Seconds]
+
+
+class Choice(NamedTuple):
+    eager: Route[Any]  # the fastest with the host's time counted
+    replayed: Route[Any]  # and without, as in a CUDA graph
 
 
 def applies(x: Tensor) -> bool:
@@ -37,8 +43,12 @@ def _unobserved() -> Iterator[None]:
         yield
 
 
+def _flags() -> tuple[Hashable, ...]:
+    return tf32(), torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
+
+
 def _key(spec: Spec) -> tuple[Hashable, ...]:
-    """All that a choice depends on. The device comes first, and is left out on disk."""
+    """Describe a call exactly."""
     learns = torch.is_grad_enabled()
 
     def part(arg: Any) -> Hashable:
@@ -46,8 +56,7 @@ def _key(spec: Spec) -> tuple[Hashable, ...]:
             return arg.shape, arg.dtype, learns and arg.requires_grad
         return tuple(arg) if isinstance(arg, list) else arg
 
-    flags = (tf32(), torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark)
-    return spec.x.device, spec.op, flags, spec.x.stride(), *map(part, spec.flat())
+    return spec.x.device, spec.op, _flags(), spec.x.stride(), *map(part, spec.flat())
 
 
 def _could_be_real(x: Tensor) -> bool:
@@ -64,46 +73,79 @@ def _can_try(spec: Spec) -> bool:
 
 
 class Tuner:
-    """Remembers a route for each op, shape, layout, dtype, device and set of wanted gradients."""
+    """Makes one trial for each kind and class of size, and remembers a choice for each call."""
 
-    def __init__(self, stopwatch: Stopwatch = device_seconds) -> None:
+    def __init__(self, stopwatch: Stopwatch = measure) -> None:
         self.stopwatch = stopwatch
-        self.chosen: dict[Hashable, Route[Any]] = {}
+        self.tried: dict[tuple[torch.device, str], list[str]] = {}  # the titles of a choice
+        self.chosen: dict[Hashable, Choice] = {}
+        self.unprepared: set[Hashable] = set()  # the calls whose replayed route has not run yet
         self.defaults: dict[Hashable, Route[Any]] = {}  # checked for tracers, and not timed
         self.warned: set[tuple[str, str]] = set()
         self.seeds = count()
+        self.trials = 0
 
     def choices(self) -> list[str]:
-        entries = (*self.chosen.items(), *self.defaults.items())
+        entries = (
+            *((key, each.eager) for key, each in self.chosen.items()),
+            *self.defaults.items(),
+        )
         return sorted(f"{key}: {route.title}" for key, route in entries)
 
     def choose(self, routes: Routes, spec: Spec) -> Route[Any]:
         """The last of `routes` is the reference. It takes any call for which nothing is checked."""
         key = _key(spec)
         try:
-            return self.chosen[key]
+            eager, replayed = self.chosen[key]
         except TypeError:  # symbolic sizes have no hash
-            fixed = False
+            return self._choose_anew(routes, spec, None)
         except KeyError:
-            fixed = True
+            return self._choose_anew(routes, spec, key)
+        if replayed is eager:
+            return eager
+        if key in self.unprepared:  # a call that repeats may be captured later
+            if _can_try(spec) and _prepared(replayed, spec):
+                self.unprepared.discard(key)
+            return eager
+        return replayed if spec.x.is_cuda and torch.cuda.is_current_stream_capturing() else eager
+
+    def _choose_anew(self, routes: Routes, spec: Spec, key: Hashable | None) -> Route[Any]:
         reference = routes[-1]
         if not _could_be_real(spec.x):
             return reference
         able = [route for route in routes if not route.objection(spec)]
-        if fixed:
-            call = repr((*key[1:], [route.title for route in able]))
-            title = saved_choices.load(spec.x.device, call) if len(able) > 1 else reference.title
-            if saved := next((route for route in able if route.title == title), None):
-                return self.chosen.setdefault(key, saved)
+        is_real = all(map(is_plain, spec.tensors().values()))
+        if key is not None:
+            kind = _flags(), size_classes.kind(spec), [route.title for route in able]
+            names = [repr((kind, level)) for level in size_classes.levels(spec)]
+            if known := self._known(able, spec.x.device, names):
+                self.chosen[key] = known
+                if known.replayed is not known.eager:
+                    self.unprepared.add(key)
+                if not is_real and known.eager is not reference and _can_try(spec):
+                    _prepared(known.eager, spec)
+                return known.eager
         if len(able) == 1 or not _can_try(spec):
             return reference
         with _unobserved():
-            if not fixed or not all(map(is_plain, spec.tensors().values())):
+            if key is None or not is_real:
                 return self._default(able, spec)
             self.chosen[key], clean = self._try(able, spec)
+        titles = self.tried[spec.x.device, names[0]] = [route.title for route in self.chosen[key]]
         if clean:  # else a later process should try again, and warn again
-            saved_choices.save(spec.x.device, call, self.chosen[key].title)
-        return self.chosen[key]
+            saved_choices.save(spec.x.device, names[0], titles)
+        return self.chosen[key].eager
+
+    def _known(self, able: Routes, device: torch.device, names: list[str]) -> Choice | None:
+        """Return the choice of the first of these trials that this process or an earlier made."""
+        if len(able) == 1:
+            return Choice(able[0], able[0])
+        by_title = {route.title: route for route in able}
+        for name in names:
+            titles = self.tried.get((device, name)) or saved_choices.load(device, name)
+            if titles and all(title in by_title for title in titles):
+                return Choice(by_title[titles[0]], by_title[titles[-1]])
+        return None
 
     def _default(self, able: Routes, spec: Spec) -> Route[Any]:
         """Serve a tracer with the first safe guess that is right on a few samples."""
@@ -113,19 +155,22 @@ class Tuner:
             self.defaults[key] = right[0]
         return self.defaults[key] if self.defaults[key] in able else able[-1]
 
-    def _try(self, able: Routes, spec: Spec) -> tuple[Route[Any], bool]:
-        """Return the best route, and whether every route got through the whole trial."""
+    def _try(self, able: Routes, spec: Spec) -> tuple[Choice, bool]:
+        """Return the best routes, and whether every route got through the whole trial."""
+        self.trials += 1
         if torch.are_deterministic_algorithms_enabled():  # times would not repeat
             right, clean = self._check([route for route in able if not route.speculative], spec)
-            return right[0], clean
+            return Choice(right[0], right[0]), clean
         right, clean = self._check(able, spec)
-        times = dict.fromkeys(right, torch.inf)
+        times = dict.fromkeys(right, _NEVER)
         if len(right) > 1:
             with suppress(torch.OutOfMemoryError):
                 trial = Trial(spec)  # a kernel runs first, so that all are timed in its layout
                 for route in right:
-                    times[route] = self._time(route, trial, min(times.values()))
-        return min(right, key=times.__getitem__), clean and max(times.values()) < torch.inf
+                    times[route] = self._time(route, trial, min(map(sum, times.values())))
+        eager = min(right, key=lambda route: sum(times[route]))
+        replayed = min(right, key=lambda route: times[route].device)
+        return Choice(eager, replayed), clean and _NEVER not in times.values()
 
     def _check(self, routes: Routes, spec: Spec) -> tuple[list[Route[Any]], bool]:
         """Return the routes proved right, the reference last, and whether that is all of them.
@@ -156,13 +201,13 @@ class Tuner:
                     right.append(kernel)
                 pending.remove(kernel)
 
-    def _time(self, route: Route[Any], trial: Trial[Any], to_beat: float) -> float:
-        least, work = torch.inf, partial(trial.run_between_layers, route.run)
+    def _time(self, route: Route[Any], trial: Trial[Any], to_beat: float) -> Seconds:
+        least, work = _NEVER, partial(trial.run_between_layers, route.run)
         with suppress(torch.OutOfMemoryError):
             work()  # libraries choose their algorithms, and the allocator grows
             for _ in range(_SAMPLES):
-                least = min(least, self.stopwatch(work, trial.spec.x.device))
-                if least > 3 * to_beat:
+                least = Seconds(*map(min, least, self.stopwatch(work, trial.spec.x.device)))
+                if least.device > 3 * to_beat:
                     break
         return least
 
@@ -172,6 +217,17 @@ class Tuner:
             call = f"{spec.op} on {spec.x.dtype} {list(spec.x.shape)}"
             verdict = f"is not used for this shape, since it {fault}"
             warnings.warn(f"{call}: the route {route.title} {verdict}", stacklevel=2)
+
+
+def _prepared(route: Route[Any], spec: Spec) -> bool:
+    """Run a route once, so that it has compiled its kernels and put its tables on the device.
+
+    Neither can happen in a capture, nor in the first run under `mode="reduce-overhead"`.
+    """
+    with _unobserved(), suppress(torch.OutOfMemoryError):
+        Trial(spec).run(route.run)
+        return True
+    return False
 
 
 def _fault(kernel: Route[Any], trial: Trial[Any], expected: Values) -> str | None:
