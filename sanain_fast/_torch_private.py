@@ -6,13 +6,14 @@ Where a name is just torch's own function, calling it adds no Python call.
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._subclasses import fake_tensor
 from torch.autograd import forward_ad
-from torch.nn.modules import batchnorm
+from torch.nn.modules import batchnorm, module
 from torch.utils import _python_dispatch
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
@@ -28,6 +29,26 @@ dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack
 without_dispatch_modes = _python_dispatch._disable_current_modes
 tracing_state = torch._C._get_tracing_state  # of `torch.jit.trace`, or None
 set_tracing_state = torch._C._set_tracing_state  # type: ignore[attr-defined]
+
+# What each of these returns changes with a mode that alters how ops run. None is a Python function.
+MODE_PROBES: tuple[Callable[[], object], ...] = (
+    partial(torch.is_autocast_enabled, "cpu"),
+    partial(torch.get_autocast_dtype, "cpu"),
+    torch._C._is_torch_function_mode_enabled,
+    count_dispatch_modes,
+    in_torch_func,
+    tracing_state,
+    partial(getattr, forward_ad, "_current_level"),
+    partial(torch._C._autograd._top_saved_tensors_default_hooks, False),
+)
+GLOBAL_HOOKS = (
+    module._global_forward_hooks,
+    module._global_forward_pre_hooks,
+    module._global_backward_hooks,
+    module._global_backward_pre_hooks,
+)
+# The tables of the hooks that a call of one module runs.
+HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
 def in_forward_mode() -> bool:

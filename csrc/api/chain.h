@@ -1,4 +1,4 @@
-// Several layers in one call, for inference. chain_plan.h turns layers into these tables.
+// Several layers in one call, for inference. chain_placement.h fills in these tables.
 #pragma once
 
 #include <variant>
@@ -13,8 +13,9 @@ namespace sanain {
 struct ChainMap {
   Index channels;
   Extent size;
-  char* data = nullptr;  // the whole batch's, or with `own` the first worker's
-  bool own = false;      // whether each worker holds only the samples that it is working on
+  bool external = false;  // whether it is a tensor: an input or a result
+  bool own = false;       // whether each worker holds only the samples that it is working on
+  char* data = nullptr;   // the whole batch's, or with `own` the first worker's
 
   Index elements() const { return channels * volume(size); }  // of a sample
 };
@@ -40,5 +41,7 @@ struct Chain {
 };
 
 SANAIN_KERNEL(void run_chain(const Chain&, int threads))
+// Returns a hash of `count` numbers, by which a change of any of them shows.
+SANAIN_KERNEL(std::uint64_t fingerprint(const void* numbers, Index count, int threads))
 
 }  // namespace sanain

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "conv/prepared.h"
+#include "conv/hash.h"
 #include "simd/parallel.h"
 
 namespace sanain::SANAIN_VARIANT {
@@ -68,6 +69,10 @@ void run_chain(const Chain& chain, int threads) {
     else
       for (const Link& link : leg.links)
         prepare(chain, link, chain.batch, threads, threads)(maps_of(chain, link, 0, 0));
+}
+
+std::uint64_t fingerprint(const void* numbers, Index count, int threads) {
+  return hash(static_cast<const real*>(numbers), count, threads);
 }
 
 }  // namespace sanain::SANAIN_VARIANT

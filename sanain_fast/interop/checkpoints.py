@@ -8,16 +8,15 @@ from typing import Any
 
 from torch import nn
 
+from sanain_fast.interop.layers.expanding import EXPANDED
 from sanain_fast.interop.layers.layer import Layer
-
-_EXPANDED = ("filter", "matrix", "expanded_bias")
 
 
 def _before_loading(layer: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    for name in _EXPANDED:
+    for name in EXPANDED:
         state.pop(prefix + name, None)
-        if name in layer._buffers:
-            state[prefix + name] = getattr(layer, name).detach()
+        if (stored := layer._buffers.get(name)) is not None:
+            state[prefix + name] = stored.detach()
     # With interleaved fields, escnn's indices can be broadcast views, which torch cannot load into.
     for buffer in layer.buffers():
         if 0 in buffer.stride():

@@ -6,17 +6,21 @@ from typing import Any
 
 from torch import nn
 
+from sanain_fast.fusion.deferred import InTurn, scoped
+from sanain_fast.fusion.plan import Block
 from sanain_fast.interop import checkpoints, peers
 from sanain_fast.interop.catalogue import COVERED, LEFT
-from sanain_fast.interop.containers import InTurn, Scoped, scoped
 from sanain_fast.interop.copying import Model, copied, modules
 from sanain_fast.interop.layers.expanding import Expanding, stores_expansion
 from sanain_fast.interop.layers.layer import Layer
 from sanain_fast.interop.report import report
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import Container
 
 _HARMLESS = {"__init__", "__repr__", "extra_repr", "export", "check_equivariance"}
+
+
+class Scoped(nn.Module):
+    """Marks a module with a `forward` of the user's, which `scoped` has wrapped."""
 
 
 def accelerate(model: Model) -> Model:
@@ -79,7 +83,7 @@ def _fates() -> dict[type, Any]:
 
 
 def _convert(module: nn.Module, fates: dict[type, Any]) -> None:
-    if isinstance(module, Layer | Container | Scoped):
+    if isinstance(module, Layer | InTurn | Scoped):
         return
     ancestry = type(module).__mro__
     base = next((kind for kind in ancestry if kind in fates), None)
@@ -94,23 +98,31 @@ def _convert(module: nn.Module, fates: dict[type, Any]) -> None:
 
 def _follow_weights(module: nn.Module) -> None:
     """Even a layer that is left to the peer must not lag behind those that we run."""
-    kind: Any = type(module)
     if not isinstance(module, Expanding):
-        module.__class__ = _mixed(Expanding, kind)
+        kind = type(module)
+        base = next(each for each in kind.__mro__ if each.__module__.startswith(_PEERS))
+        mixed = _mixed(Expanding, base)
+        # A user's subclass stays in front, so that its own methods still run.
+        module.__class__ = mixed if kind is base else _mixed(kind, mixed)
+    assert isinstance(module, Expanding)
+    module._drop_stored()
 
 
 def _open_to_fusion(module: nn.Module) -> None:
     kind: Any = type(module)
-    if kind.forward is not nn.Module.forward and not kind.__module__.startswith(_NOT_THE_USERS):
+    is_users = not kind.__module__.startswith(_NOT_THE_USERS)
+    if isinstance(module, Block) or (is_users and kind.forward is not nn.Module.forward):
         module.__class__ = _scoped(kind)
 
 
-_NOT_THE_USERS = tuple(f"{package}." for package in ("sanain_fast", "torch", *peers.NAMES))
+_PEERS = tuple(f"{name}." for name in peers.NAMES)
+_NOT_THE_USERS = "sanain_fast.", "torch.", *_PEERS
 
 
 @cache
-def _mixed(mixin: type, kind: type) -> type:
-    return type(kind.__name__, (mixin, kind), {"__module__": __name__})
+def _mixed(front: type, kind: type) -> type:
+    name = front.__name__ if issubclass(kind, Expanding) else kind.__name__
+    return type(name, (front, kind), {"__module__": __name__})
 
 
 @cache

@@ -7,6 +7,9 @@ from typing import Any
 NAMES = ("escnn", "e2cnn")
 
 
+FieldType = Any
+
+
 def loaded() -> list[ModuleType]:
     return [sys.modules[f"{name}.nn"] for name in NAMES if f"{name}.nn" in sys.modules]
 

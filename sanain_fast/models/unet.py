@@ -12,12 +12,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from sanain_fast.fusion.graph import Graph
+from sanain_fast.fusion.plan import Block
 from sanain_fast.models.choices import Choices
 from sanain_fast.models.stacks import same_conv
-from sanain_fast.nn import FieldBatchNorm, FieldType, Sequential, SteerableConv, planner
+from sanain_fast.nn import FieldBatchNorm, FieldType, Sequential, SteerableConv
 from sanain_fast.nn.sample_norms import FieldGroupNorm, FieldInstanceNorm
 from sanain_fast.nn.upsample import Upsample
-from sanain_fast.ops.native.chain import Chain, Map
 
 NORMS = ("batch", "instance", "group")
 _GROUPS = 4  # at most, in a group norm
@@ -32,7 +33,7 @@ class UNet(Sequential):
     reach: int
 
 
-class Level(nn.Module):
+class Level(Block):
     """Adds what `lower` finds at half the size to what `skip` makes of the input."""
 
     def __init__(self, lower: list[nn.Module], skip: list[nn.Module], fields: FieldType) -> None:
@@ -41,12 +42,8 @@ class Level(nn.Module):
         self.skip = Sequential(*skip)
         self.upsample = Upsample(fields)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.upsample(self.lower(x), self.skip(x))
-
-    def _record(self, chain: Chain, x: Map) -> Map:
-        lower, skip = (planner.record_inside(path, chain, x) for path in (self.lower, self.skip))
-        return planner.record(self.upsample, chain, lower, skip)
+    def _wire(self, graph: Graph, x: int) -> int:
+        return graph.call(self.upsample, graph.call(self.lower, x), graph.call(self.skip, x))
 
 
 class PoseBias(nn.Module):

@@ -7,6 +7,7 @@ from sanain_fast.nn.gated import GatedActivation, NormActivation
 from sanain_fast.nn.invariant import InvariantPool, NormPool
 from sanain_fast.nn.layer_norm import FieldLayerNorm
 from sanain_fast.nn.max_pool import FieldMaxPool
+from sanain_fast.nn.residual import Residual
 from sanain_fast.nn.restrict import Restrict
 from sanain_fast.nn.sample_norms import FieldGroupNorm, FieldInstanceNorm
 from sanain_fast.nn.sanain import SANAIN, SANAINOutput
@@ -33,6 +34,7 @@ __all__ = [
     "LogSpectrum",
     "NormActivation",
     "NormPool",
+    "Residual",
     "Restrict",
     "SANAINOutput",
     "Sequential",

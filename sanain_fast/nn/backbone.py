@@ -3,12 +3,12 @@
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast.nn import planner
+from sanain_fast.fusion.guard import Memo, remembered
+from sanain_fast.fusion.plan import Plan
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.nn.fieldwise import Downsample
 from sanain_fast.nn.pose_head import PoseHead
-from sanain_fast.nn.sequential import Sequential, logits_by_pixel
-from sanain_fast.ops.native import chain
+from sanain_fast.nn.sequential import Sequential, logits_by_pixel, starts_chain
 
 
 class Backbone(nn.Module):
@@ -30,17 +30,19 @@ class Backbone(nn.Module):
         self.stem = stem
         self.body = Sequential(*body)
         self.classifier = classifier
+        self._memo = Memo()
+
+    def _plan(self) -> Plan:
+        return Plan.of_layers([*([] if self.halve is None else [self.halve]), self.stem, self.body])
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         """Return the logits. SANAIN gives its stretches too, and gets those of every copy. From
         a linear map they are [copies · batch, classes, pixels], for `copy_moments` to average."""
-        chained = chain.takes(x) and planner.is_unwatched(self.stem)
-        if self.halve is None and _scale is not None and not chained:
+        if self.halve is None and _scale is not None and not starts_chain(self.stem, x):
             features = self.body(self.stem(x, _scale, _fill))
         else:
             copies = x if _scale is None else ops.warp_copies(x, _scale, _fill).flatten(0, 1)
-            first = [self.stem] if self.halve is None else [self.halve, self.stem]
-            features = planner.run([*first, self.body], copies)
+            features = remembered(self, Backbone._plan)(copies)
         if isinstance(self.classifier, PoseHead):
             return self.classifier(features)
         if _scale is None:

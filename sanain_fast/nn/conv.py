@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from sanain_fast import ops
 from sanain_fast._checks import per_axis, whole_number
+from sanain_fast.fusion.plan import run_steps
+from sanain_fast.fusion.steps import Conv, Fields, Step
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.planner import CONV
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
-from sanain_fast.ops.native.chain import Chain, Map
 from sanain_fast.steerable.basis import Basis, Ring, default_rings, filter_basis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
@@ -23,10 +23,6 @@ from sanain_fast.steerable.representation import representation
 
 class _Conv(SteerableLayer):
     _transposed = False
-    # Layers that were pickled before these options existed find their values here.
-    groups = 1
-    _rings: tuple[Ring, ...] = ()
-    _numbers: tuple[float, ...] = ()  # those of the rings, as the ops take them
 
     def __init__(
         self,
@@ -52,9 +48,12 @@ class _Conv(SteerableLayer):
                 f"groups must divide the {in_type.count} input fields and the {out_type.count} "
                 f"output fields, got {groups}"
             )
+        self._rings: tuple[Ring, ...] = ()
+        self._numbers: tuple[float, ...] = ()  # those of the rings, as the ops take them
         if frequency_cutoff is not None:
             self._cut_off(whole_number("frequency_cutoff", frequency_cutoff, 0), max(shape[-2:]))
         self._target = out_type.field
+        self._target_fields = Fields.of(out_type.field, out_type.count)
         first, second = (in_type, out_type) if self._transposed else (out_type, in_type)
         filters = len(self._basis())
         self.weight = nn.Parameter(torch.empty(first.count, second.count // groups, filters))
@@ -155,24 +154,19 @@ class SteerableConv(_Conv):
         geometry = kernel_size, stride, padding, dilation
         super().__init__(in_type, out_type, *geometry, bias, groups, frequency_cutoff)
 
-    def _is_plain(self) -> bool:
-        """Tell whether `_options` and one bias a field describe it, as the fused ops need."""
-        one_bias = self.bias is None or self.bias.ndim == 1
-        even = isinstance(self.kernel_size, int)
-        return one_bias and even and self.groups == 1 and not self._numbers
-
-    def _steps(self) -> tuple[int, int] | None:
-        return (CONV, CONV) if type(self) is SteerableConv and self._is_plain() else None
-
-    def _record(self, chain: Chain, x: Map) -> Map:
-        operands = self.weight, self.bias, self._basis()
-        return chain.conv(x, *operands, self.stride, self.padding, self.groups)
+    def _steps(self, second_input: bool) -> Sequence[Step] | None:
+        if second_input or (self.bias is not None and self.bias.ndim > 1):
+            return None
+        tensors = self.weight, self.bias, None
+        options = self.kernel_size, self.stride, self.padding, self.dilation, self._numbers
+        return [Conv(self._fields, self._target_fields, *tensors, *options, self.groups)]
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.
+        one_bias = self.bias is None or self.bias.ndim == 1
         if _scale is None:
-            return self._convolve(x)
-        if not self._is_plain():
+            return run_steps(self, x) if one_bias else self._convolve(x)
+        if not (one_bias and isinstance(self.kernel_size, int)) or self.groups > 1 or self._rings:
             return self._convolve(ops.warp_copies(x, _scale, _fill).flatten(0, 1))
         options: Any = *self._options(), False, _fill
         return ops.warp_conv(x, _scale, self.weight, self.bias, *options).flatten(0, 1)

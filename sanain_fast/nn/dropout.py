@@ -1,9 +1,12 @@
 """Dropout of whole vectors."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from sanain_fast import ops
 from sanain_fast._checks import number
+from sanain_fast.fusion.steps import Step
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import summands
 from sanain_fast.ops.block_act import Block, plan
@@ -25,6 +28,9 @@ class FieldDropout(SteerableLayer):
         terms = summands(in_type)
         self._terms = len(terms)
         self._plan = plan(Block("gate", t.start, t.size, gate=i) for i, t in enumerate(terms))
+
+    def _steps(self, second_input: bool) -> Sequence[Step] | None:
+        return None if second_input or (self.training and self.p > 0) else []
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_pixelwise(x)

@@ -25,16 +25,14 @@ class InvariantPool(SteerableLayer):
     for each term. Vectors and other irreps need a `NormPool` instead.
     """
 
-    _sizes: tuple[int, ...] = ()  # of the terms of a sum
-
     def __init__(self, in_type: FieldType, pool: str = "max") -> None:
         super().__init__(in_type, _invariants(in_type))
         one_of("pool", pool, ("avg", "max"))
         self._pool = pool
         self._to_samples: Tensor | None
         field = representation(self._field)
+        self._sizes = tuple(term.size for term in field.terms)
         if field.terms:
-            self._sizes = tuple(term.size for term in field.terms)
             parts = (FieldType(in_type.group, in_type.count, term.kind) for term in field.terms)
             self._terms = nn.ModuleList(InvariantPool(part, pool) for part in parts)
         sampled = not field.terms and field.pointwise is not Pointwise.CHANNELS

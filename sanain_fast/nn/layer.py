@@ -2,11 +2,10 @@
 
 from torch import Tensor
 
-from sanain_fast.nn.planner import Fusable
-from sanain_fast.ops.core import checks
-from sanain_fast.ops.native.chain import Map, Unfit
+from sanain_fast.fusion.graph import Fusable
+from sanain_fast.fusion.guard import Memo
+from sanain_fast.fusion.steps import Fields
 from sanain_fast.steerable.fields import FieldType
-from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.representation import Pointwise, representation
 
 
@@ -27,31 +26,16 @@ class SteerableLayer(Fusable):
         super().__init__()
         self.in_type = field_type("in_type", in_type)
         self.out_type = field_type("out_type", out_type)
-        # Plain copies, which torch.compile reads without tracing the group theory.
-        self._field = in_type.field
-        self._channels = in_type.channels
-        self._ndim = group_named(in_type.group).ndim
+        self._fields = Fields.of(in_type.field, in_type.count)
+        self._field, _, self._channels, self._ndim, _ = self._fields
+        self._memo = Memo()
 
     def _check(self, x: Tensor) -> None:
-        checks.feature_map("x", x, self._ndim)
-        self._check_channels(x)
+        self._fields.check(x)
 
     def _check_pixelwise(self, x: Tensor) -> None:
         """Check the input of a layer that takes [batch, channels] too."""
-        checks.tensor("x", x)
-        if x.ndim != 2:
-            return self._check(x)
-        checks.floating("x", x)
-        self._check_channels(x)
-
-    def _require(self, x: Map) -> None:
-        """The check of a chain's map."""
-        if x.channels != self._channels or len(x.size) != self._ndim:
-            raise Unfit
-
-    def _check_channels(self, x: Tensor) -> None:
-        if x.shape[1] != self._channels:
-            raise ValueError(f"x must have {self._channels} channels, got shape {list(x.shape)}")
+        self._fields.check(x, without_axes=True)
 
     def extra_repr(self) -> str:
         return f"{self.in_type.count} × {self._field}"

@@ -1,14 +1,14 @@
 """The parts of the norms and nonlinearities that work on any field, one summand at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sanain_fast import ops
+from sanain_fast.fusion.steps import Kernel, Step
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.planner import ACTIVATION
 from sanain_fast.nn.summands import directions, owners, summands, table
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.ops.field_norm_act import check_samples
@@ -36,7 +36,7 @@ class MixedNorm(nn.Module):
         left = means - mean[self.owners] * self.directions
         return mean, self._sums(torch.addcmul(variances, left, left)) / self.sizes
 
-    def affine(
+    def scale_and_shift(
         self, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: float
     ) -> tuple[Tensor, Tensor]:
         """Return each channel's scale and shift."""
@@ -87,23 +87,27 @@ class MixedActivation(nn.Module):
 
 
 class BlockLayer(SteerableLayer):
-    """A layer that is one `block_act`, into which the planner folds a batch norm before it."""
-
-    _leads = False
+    """A layer that is one `block_act`, which a batch norm before it can join."""
 
     def __init__(self, in_type: FieldType, out_type: FieldType, blocks: Iterable[Block]) -> None:
         super().__init__(in_type, out_type)
         self._plan = plan(blocks)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._after_norm(x, None, None)
+        return self._run(x, None, None, None)
 
     def _offset(self) -> Tensor | None:
         return None
 
-    def _after_norm(self, x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+    def _run(
+        self, x: Tensor, scale: Tensor | None, shift: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
         self._check_pixelwise(x)
-        return ops.block_act(x, self._plan, scale=scale, shift=shift, offset=self._offset())
+        offset = self._offset()
+        return ops.block_act(
+            x, self._plan, scale=scale, shift=shift, residual=residual, offset=offset
+        )
 
-    def _steps(self) -> tuple[int, int] | None:
-        return (ACTIVATION, ACTIVATION) if type(self).forward is BlockLayer.forward else None
+    def _steps(self, second_input: bool) -> Sequence[Step] | None:
+        as_built = type(self).forward is BlockLayer.forward
+        return [Kernel(self._run)] if as_built and not second_input else None

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sanain_fast.nn import planner
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
@@ -38,7 +37,7 @@ class PoseHead(nn.Module):
     def joint(self, features: Tensor) -> Tensor:
         """Return evidence + log prior, as [batch, classes, poses]."""
         pooled = features.mean(tuple(range(2, features.ndim)), keepdim=True)
-        evidence = planner.run([self.evidence], pooled)
+        evidence = self.evidence(pooled)
         evidence = split_axis(evidence.flatten(1), 1, (self.out_features, -1))
         if self._to_poses is not None:
             evidence = evidence @ self._to_poses.to(evidence)

@@ -1,7 +1,10 @@
 """The step from a group to one of its subgroups."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
+from sanain_fast.fusion.steps import Step
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.steerable.fields import FieldType
 
@@ -15,6 +18,9 @@ class Restrict(SteerableLayer):
 
     def __init__(self, in_type: FieldType, group: str) -> None:
         super().__init__(in_type, field_type("in_type", in_type).restrict(group))
+
+    def _steps(self, second_input: bool) -> Sequence[Step] | None:
+        return None if second_input else []
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_pixelwise(x)

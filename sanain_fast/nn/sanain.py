@@ -70,11 +70,6 @@ class SANAIN(nn.Module):
             are over the copies that kept it in their frame.
     """
 
-    # A model pickled by 0.1.0 has none of its own.
-    fill = "zeros"
-    train_copies: int | None = None
-    output = "vector"
-
     def __init__(
         self,
         backbone: nn.Module,
@@ -131,7 +126,7 @@ class SANAIN(nn.Module):
         stretched along the (k mod axes)-th axis from the end.
         """
         self._check(x, target, eps)
-        criterion = getattr(self, "criterion", None)  # a model pickled by 0.1.0 has none
+        criterion = self.criterion
         if self.output == "dense" and criterion is None:
             criterion = _pixel_entropy
         scale, theta = self._scale(x, eps)

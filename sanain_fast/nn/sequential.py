@@ -1,21 +1,22 @@
 """The sequence of layers that fuses its neighbours, and with SANAIN's first and last steps."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast.nn import planner
+from sanain_fast.fusion import chain
+from sanain_fast.fusion.graph import Graph, children, flattened, is_open, is_unwatched
+from sanain_fast.fusion.guard import remembered
+from sanain_fast.fusion.plan import Block, Plan
 from sanain_fast.nn.conv import SteerableConv
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.summands import summands
-from sanain_fast.ops.native import chain
-from sanain_fast.steerable.fields import FieldType
+from sanain_fast.nn.summands import same_channels
 
 
-class Sequential(planner.Container, nn.Sequential):
-    """`torch.nn.Sequential`, in which neighbouring steerable layers share one pass.
+class Sequential(Block, nn.Sequential):
+    """`torch.nn.Sequential`, in which neighbouring steerable layers share one kernel.
 
     It takes any modules, and has the same results and `state_dict`. A `FieldBatchNorm`, a
     `FieldActivation` and a `Downsample` become one kernel or, without the last, part of the next
@@ -29,19 +30,21 @@ class Sequential(planner.Container, nn.Sequential):
 
     def __init__(self, *layers: Any) -> None:
         super().__init__(*layers)
-        for before, after in pairwise(planner.flattened(self)):
+        for before, after in pairwise(flattened(self)):
             typed = isinstance(before, SteerableLayer) and isinstance(after, SteerableLayer)
-            if typed and not _alike(before.out_type, after.in_type):
+            if typed and not same_channels(before.out_type, after.in_type):
                 raise ValueError(
                     f"{type(after).__name__} takes {after.in_type}, but the "
                     f"{type(before).__name__} before it gives {before.out_type}"
                 )
 
+    def _wire(self, graph: Graph, x: int) -> int:
+        return graph.call_in_turn(children(self), x)
 
-def _alike(given: FieldType, taken: FieldType) -> bool:
-    """Channels that do not change are the same under any group."""
-    scalars = given.count == given.channels == taken.count == taken.channels
-    return scalars or given == taken or summands(given) == summands(taken)
+
+def starts_chain(layer: nn.Module, x: Tensor) -> bool:
+    """Tell whether a first layer gains more in a chain than by fusing with SANAIN's stretch."""
+    return chain.takes(x) and is_unwatched(layer)
 
 
 def logits_by_pixel(linear: nn.Module, features: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ def _head(layers: list[Any], ndim: int) -> list[Any]:
     mean = nn.AdaptiveAvgPool2d if ndim == 2 else nn.AdaptiveAvgPool3d
     for kinds in ([mean, nn.Flatten, nn.Linear], [mean, nn.Flatten]):
         tail = layers[-len(kinds) :]
-        if [type(layer) for layer in tail] == kinds and all(map(planner.is_unwatched, tail)):
+        if [type(layer) for layer in tail] == kinds and all(map(is_unwatched, tail)):
             pool, flatten = tail[:2]
             whole = pool.output_size in (1, (1,) * ndim)
             return tail if whole and (flatten.start_dim, flatten.end_dim) == (1, -1) else []
@@ -62,20 +65,30 @@ def _head(layers: list[Any], ndim: int) -> list[Any]:
 
 
 def fuses_with_copies(module: nn.Module) -> bool:
-    as_built = isinstance(module, Sequential) and type(module).forward is planner.Container.forward
-    return as_built and planner.is_unwatched(module) and len(module._modules) > 0
+    return isinstance(module, Sequential) and is_open(module) and len(module) > 0
+
+
+class _Parts(NamedTuple):
+    stem: SteerableConv | None  # a first layer that stretches its input itself
+    body: Plan
+    head: list[nn.Module]
+
+
+def _parts(module: nn.Module, ndim: int, with_stem: bool) -> _Parts:
+    layers, stem = flattened([module]), None
+    if with_stem and layers and type(layers[0]) is SteerableConv and is_unwatched(layers[0]):
+        stem, layers = layers[0], layers[1:]
+    head = _head(layers, ndim)
+    return _Parts(stem, Plan.of_layers(layers[: len(layers) - len(head)]), head)
 
 
 def run_on_copies(module: nn.Module, x: Tensor, scale: Tensor, fill: str) -> tuple[Any, bool]:
     """Return the outputs for the stretched copies, and whether they await a mean over pixels."""
-    layers = planner.flattened([module])
-    first = type(layers[0]) is SteerableConv and planner.is_unwatched(layers[0])
-    if first and not chain.takes(x):
-        x, layers = layers[0](x, scale, fill), layers[1:]
-    else:
-        x = ops.warp_copies(x, scale, fill).flatten(0, 1)
-    head = _head(layers, x.ndim - 2)
-    y = planner.run(layers[: len(layers) - len(head)], x)
-    if not head or y.ndim != x.ndim:
-        return planner.run(head, y), False
-    return (logits_by_pixel(head[2], y) if len(head) == 3 else y), True
+    stem, body, head = remembered(module, _parts, x.ndim - 2, not chain.takes(x))
+    copies = ops.warp_copies(x, scale, fill).flatten(0, 1) if stem is None else stem(x, scale, fill)
+    y = body(copies)
+    if head and _head(head, x.ndim - 2) == head and y.ndim == x.ndim:  # its options may be edited
+        return (logits_by_pixel(head[2], y) if len(head) == 3 else y), True
+    for layer in head:
+        y = layer(y)
+    return y, False

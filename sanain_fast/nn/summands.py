@@ -34,6 +34,12 @@ def summands(fields: FieldType) -> list[Summand]:
     ]
 
 
+def same_channels(given: FieldType, taken: FieldType) -> bool:
+    """Tell whether two types describe one map. Scalars are the same under any group."""
+    scalars = given.count == given.channels == taken.count == taken.channels
+    return scalars or given == taken or summands(given) == summands(taken)
+
+
 def table(values: ArrayLike) -> Tensor:
     """Return a buffer that follows its module between devices, and stays out of checkpoints."""
     array = np.ascontiguousarray(values)

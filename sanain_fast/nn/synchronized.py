@@ -1,11 +1,13 @@
 """Per-field batch statistics over all processes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 from sanain_fast import ops
+from sanain_fast.fusion.steps import BatchNorm, Fields, Norm, Rest
 from sanain_fast.reference._scale_shift import by_pixel
 from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.fields import FieldType
@@ -24,7 +26,31 @@ class _SumAcross(torch.autograd.Function):
         return _SumAcross.apply(grad, ctx.group), None
 
 
-def normalize_across(
+def is_shared(norm: nn.Module) -> bool:
+    synchronized = isinstance(norm, nn.SyncBatchNorm) and norm.training
+    return synchronized and distributed.is_available() and distributed.is_initialized()
+
+
+@dataclass(eq=False)
+class SharedNorm(Norm):
+    """The step of a `SyncBatchNorm` in training. Outside a process group it is a plain one."""
+
+    fields: Fields
+    field_type: FieldType
+    module: nn.SyncBatchNorm
+
+    def run(self, x: Tensor, rest: Rest) -> Tensor:
+        norm = BatchNorm.of(self.fields, self.module)
+        if not is_shared(self.module):
+            return norm.run(x, rest)
+        group = self.module.process_group
+        x, statistics, values = _normalize_across(x, self.field_type, norm.eps, group)
+        if norm.running is not None:
+            norm.running.update(statistics, values)
+        return rest.run(x, (norm.weight, norm.bias, None, None))[0]
+
+
+def _normalize_across(
     x: Tensor, fields: FieldType, eps: float, group: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the normalised x, its mean and variance, and how many values a field they cover.

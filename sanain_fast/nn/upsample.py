@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from sanain_fast.fusion import steps
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.ops.core import checks
-from sanain_fast.ops.native.chain import Chain, Map, Unfit
 from sanain_fast.ops.upsample import upsample
 from sanain_fast.steerable.fields import FieldType
 
 
 class Upsample(SteerableLayer):
-    """Double each axis by linear interpolation, and add a skip connection in the same pass.
+    """Double each axis by linear interpolation, and add a skip connection as it writes.
 
     Each pixel goes back to the centre of the window that `Downsample` took it from, so quarter
     turns stay exact at odd sizes too. The result has the size of `skip`, or else `size`, or else
@@ -22,11 +22,8 @@ class Upsample(SteerableLayer):
     def __init__(self, in_type: FieldType) -> None:
         super().__init__(in_type, in_type)
 
-    def _record(self, chain: Chain, x: Map, skip: Map | None = None) -> Map:
-        self._require(x)
-        if skip is None:
-            raise Unfit
-        return chain.upsample(x, skip)
+    def _steps(self, second_input: bool) -> Sequence[steps.Step] | None:
+        return [steps.Upsample(self, self._fields)] if second_input else None
 
     def forward(
         self, x: Tensor, skip: Tensor | None = None, *, size: Sequence[int] | None = None

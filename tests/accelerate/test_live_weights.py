@@ -127,5 +127,5 @@ def test_an_export_keeps_the_weights_that_it_was_given():
 def test_a_trace_holds_the_filter_and_does_not_expand_it():
     model, x = build("conv")
     traced = torch.jit.trace(sf.accelerate(model).eval(), x)
-    traced.layer.filter.zero_()
-    assert traced(x).std((0, 2, 3)).max() < 1e-6
+    kinds = {node.kind() for node in traced.inlined_graph.nodes()}
+    assert {kind for kind in kinds if kind.startswith("aten")} == {"aten::_convolution"}

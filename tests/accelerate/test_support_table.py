@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 from torch import nn
 
+from sanain_fast.fusion.deferred import InTurn
 from sanain_fast.interop import convert
-from sanain_fast.interop.containers import InTurn
 from sanain_fast.interop.layers.conv import Conv
-from sanain_fast.interop.layers.dropout import Restriction
-from sanain_fast.interop.layers.stage import Stage
 from sanain_fast.interop.unsupported import Unsupported
 
 PAGE = (Path(__file__).parents[2] / "docs/escnn.md").read_text(encoding="utf-8")
@@ -33,7 +31,7 @@ def fate(kind):
     except Unsupported:
         return "left"
     reads_through_norms = isinstance(layer, Conv) and not layer._transposed
-    fuses = reads_through_norms or isinstance(layer, Stage | Restriction | InTurn)
+    fuses = reads_through_norms or isinstance(layer, InTurn) or layer._joins or layer._waits
     return "fused" if fuses else "translated"
 
 

@@ -9,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.interop.layers.layer import array
-from sanain_fast.interop.layers.norms import InnerNorm
-from sanain_fast.interop.layers.stage import Stage
-from sanain_fast.interop.passes import Pass
+from sanain_fast.fusion import deferred, steps
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion.steps import Step
+from sanain_fast.interop.layers.layer import Layer, array
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import ACTIVATION
 from sanain_fast.ops.field_norm_act import MAX_SAMPLES
 from sanain_fast.steerable.representation import representation
 
@@ -40,13 +39,12 @@ def _sampling(size: int, samples: int) -> Any:
     return representation(f"SO2.regular{size // 2}").sampling(samples)
 
 
-class Pointwise(Stage):
+class Pointwise(Layer):
     """`ReLU`, `ELU` and `PointwiseNonLinearity`. Alone, each is already one call to torch."""
 
-    _stage = ACTIVATION
+    _joins = _waits = True
 
     def _prepare(self) -> None:
-        super()._prepare()
         if hasattr(self, "_function"):
             activation = _FUNCTIONS.get(self._function)
         else:
@@ -57,28 +55,30 @@ class Pointwise(Stage):
         self._overwrites = getattr(self, "_inplace", False)
 
     def _route(self) -> tuple[str, str]:
-        return "joins", "the pass of a norm or pool that is called next to it; alone, torch runs it"
+        return "joins", "the call of a norm or pool that is next to it; alone, torch runs it"
 
-    def _onto(self, work: Pass) -> Pass:
-        return self._extended(work, {"activation": self._activation})
+    def _described(self) -> Sequence[Step]:
+        return [steps.Activation(None, self._activation)]
 
-    def _alone(self, input: Any) -> Any:
-        return self._by_peer(input)
-
-
-class Ending(Stage):
-    """An activation with a kernel of its own, which takes a scale, a shift and a residual."""
-
-    _stage = ACTIVATION
-
-    def _follows(self, earlier: Sequence[Stage]) -> bool:
-        return not isinstance(earlier[0], InnerNorm)
-
-    def _joins(self, work: Pass) -> bool:
-        return super()._joins(work) and work.norm is None
+    def _gains_on(self, input: Typed) -> bool:
+        return deferred.private(input) is not None and super()._gains_on(input)
 
 
-class Fourier(Ending):
+class OwnKernel(Layer):
+    """A layer with a kernel of its own, which a norm and a sum before it can join."""
+
+    _joins = True
+
+    def _kernel(
+        self, x: Tensor, scale: Tensor | None, shift: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        raise NotImplementedError
+
+    def _described(self) -> Sequence[Step] | None:
+        return [steps.Kernel(self._kernel)]
+
+
+class Fourier(OwnKernel):
     """`FourierPointwise` and `QuotientFourierPointwise`, which sample with `A` and go back."""
 
     _least_work = 20_000
@@ -87,12 +87,9 @@ class Fourier(Ending):
     _function: Any
 
     def _prepare(self) -> None:
-        super()._prepare()
         (samples, size), self._activation = self.A.shape, function_name(self._function)
-        field = f"SO2.regular{size // 2}"
-        self._options = {"field": field, "activation": self._activation, "samples": samples}
         # On SO(2) at equal angles, `field_norm_act` has it, with a pool and on a GPU too.
-        self._is_planar = (
+        self._waits = (
             self._activation in ("relu", "elu")
             and self.in_type.gspace.dimensionality == 2
             and size <= samples <= MAX_SAMPLES
@@ -103,9 +100,17 @@ class Fourier(Ending):
                 for ours, theirs in zip(_sampling(size, samples), (self.A, self.Ainv), strict=True)
             )
         )
+        if self._waits:
+            self._fields = steps.Fields.of(f"SO2.regular{size // 2}", len(self.in_type))
 
-    def _onto(self, work: Pass) -> Pass:
-        if self._is_planar and work.by_field:
-            return self._extended(work, self._options)
-        before: Any = {"scale": work.scale, "shift": work.shift, "residual": work.residual}
-        return Pass(ops.fourier_act(work.x, self.A, self.Ainv, self._activation, **before))
+    def _kernel(
+        self, x: Tensor, scale: Tensor | None, shift: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        options = self.A, self.Ainv, self._activation
+        return ops.fourier_act(x, *options, scale=scale, shift=shift, residual=residual)
+
+    def _described(self) -> Sequence[Step]:
+        kernel = steps.Kernel(self._kernel)
+        if not self._waits:
+            return [kernel]
+        return [steps.Activation(self._fields, self._activation, len(self.A), kernel)]

@@ -8,10 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.interop import deferred, peers
-from sanain_fast.interop.layers.activations import Ending, function_name
+from sanain_fast.fusion import deferred
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.interop import peers
+from sanain_fast.interop.layers.activations import OwnKernel, function_name
 from sanain_fast.interop.layers.layer import Layer, array, is_on_grid
-from sanain_fast.interop.passes import Pass
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.reference._tensors import constant
@@ -37,7 +38,7 @@ def picked(values: Tensor, numbers: tuple[int, ...]) -> Tensor:
     return values.flatten().index_select(0, constant(values, _indices, numbers))
 
 
-class Blockwise(Ending):
+class Blockwise(OwnKernel):
     """One call of `block_act`."""
 
     _gives_float32 = True  # as the peer's layer does, whatever it is given
@@ -53,15 +54,15 @@ class Blockwise(Ending):
         return None
 
     def _prepare(self) -> None:
-        super()._prepare()
         self._listed = self._blocks()
         self._plan = plan(self._listed)
 
-    def _onto(self, work: Pass) -> Pass:
-        before: Any = {"scale": work.scale, "shift": work.shift, "residual": work.residual}
-        offsets, gates = self._offsets(), self._gates(work.x)
-        y = ops.block_act(work.x, self._plan, offset=offsets, gates=gates, **before)
-        return Pass(y.float() if self._gives_float32 else y)
+    def _kernel(
+        self, x: Tensor, scale: Tensor | None, shift: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        before = {"scale": scale, "shift": shift, "residual": residual}
+        y = ops.block_act(x, self._plan, offset=self._offsets(), gates=self._gates(x), **before)
+        return y.float() if self._gives_float32 else y
 
 
 class Gates(Blockwise):
@@ -137,14 +138,14 @@ class SeparateGates(Layer):
         fields = zip(placed(self.out_type), self._biases, strict=True)
         self._plan = plan(Block("gate", at, f.size, "sigmoid", gate) for (f, at), gate in fields)
 
-    def forward(self, gates: Any, input: Any) -> Any:  # type: ignore[override]
+    def forward(self, gates: Any, input: Typed) -> Typed:  # type: ignore[override]
         on_grid = all(map(is_on_grid, (gates, input), self.in_type))
         fits = on_grid and gates.tensor.dtype == input.tensor.dtype and self._gains(input.tensor)
         if is_tracing() or not fits:
-            return super(Layer, self).forward(gates, input)
+            return super(deferred.Deferring, self).forward(gates, input)
         offset = picked(self.bias, self._biases)
         y = ops.block_act(deferred.read(input), self._plan, offset=offset, gates=gates.tensor)
-        return self._typed(y.float())
+        return self._wrapped(y.float())
 
 
 class Lengths(Blockwise):
@@ -202,8 +203,10 @@ class InducedLengthPool(Blockwise):
         self._maxima = plan(maxima)
         return lengths
 
-    def _onto(self, work: Pass) -> Pass:
-        return Pass(ops.block_act(super()._onto(work).x, self._maxima))
+    def _kernel(
+        self, x: Tensor, scale: Tensor | None, shift: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        return ops.block_act(super()._kernel(x, scale, shift, residual), self._maxima)
 
 
 class GroupPool(Blockwise):

@@ -1,11 +1,15 @@
 """`MultipleModule`, which gives each kind of field to a layer of its own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sanain_fast.interop import deferred
+from sanain_fast.fusion import deferred
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion.graph import is_unwatched
+from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.activations import Pointwise
 from sanain_fast.interop.layers.blockwise import (
     Blockwise,
@@ -17,10 +21,8 @@ from sanain_fast.interop.layers.blockwise import (
     placed,
 )
 from sanain_fast.interop.layers.layer import is_on_grid
-from sanain_fast.interop.layers.stage import Stage
-from sanain_fast.interop.layout import Layout
+from sanain_fast.interop.parts import Parts
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import is_unwatched
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.reference._tracing import is_tracing
 
@@ -35,7 +37,6 @@ class Branches(Blockwise):
     merging: Any
 
     def _prepare(self) -> None:
-        Stage._prepare(self)
         branching, shuffle = self.branching, self.branching.reshuffle_layer
         channels = list(range(self.in_type.size)) if shuffle is None else shuffle.indices.tolist()
         self._channels = {}
@@ -45,7 +46,7 @@ class Branches(Blockwise):
                 channels[i] for i in (range(*indices) if contiguous else indices)
             ]
         owners = {c: label for label, mine in self._channels.items() for c in mine}
-        self._layout = Layout((owners[channel], 1) for channel in sorted(owners))
+        self._parts = Parts((owners[channel], 1) for channel in sorted(owners))
         self._in_order = all(mine == sorted(mine) for mine in self._channels.values())
         self._merged = tuple(self._layers())  # the layers that `_plan` stands for
         if all(isinstance(layer, _MERGING) and not layer._obstacle for layer in self._layers()):
@@ -96,23 +97,23 @@ class Branches(Blockwise):
     def _route(self) -> tuple[str, str]:
         return ("kernel", "") if self._merged else ("torch", "its branches run one by one")
 
-    def _steps(self) -> tuple[int, int] | None:
-        return super()._steps() if self._obstacle is None and self._merged else None
+    def _described(self) -> Sequence[Step] | None:
+        return super()._described() if self._merged else None
 
-    def _by_peer(self, input: Any) -> Any:
+    def _by_peer(self, input: Typed) -> Typed:
         """Run the branches without the peer's slices, which are slow to differentiate."""
         usable = self._obstacle is None and self._in_order and self._is_plain()
         if not usable or is_tracing() or not is_on_grid(input, self.in_type):
             return super()._by_peer(input)
         if not self._gains(deferred.like(input)):
             return super()._by_peer(input)
-        parts, types = self._layout.split(deferred.read(input)), self.branching.out_type
+        parts, types = self._parts.split(deferred.read(input)), self.branching.out_type
         # A branch may overwrite its input, which autograd forbids for the parts of a split.
         given = {label: self._typed_copy(part, types[label]) for label, part in parts.items()}
         branches = zip(self._layers(), self.merging._labels, strict=True)
         results = [deferred.read(layer(*map(given.get, labels))) for layer, labels in branches]
-        return self._typed(torch.cat(results, 1).float())
+        return self._wrapped(torch.cat(results, 1).float())
 
     def _typed_copy(self, x: Tensor, fields: Any) -> Any:
         copy = x.clone(memory_format=torch.contiguous_format)
-        return deferred.typed(self._tensor_class, copy, fields)
+        return deferred.wrapped(self._tensor_class, copy, fields)

@@ -13,18 +13,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.interop import deferred, peers
+from sanain_fast.fusion import deferred, steps
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion.steps import Step
+from sanain_fast.interop import peers
 from sanain_fast.interop.basis.bundles import Bundled, Bundles, Family, bundled
 from sanain_fast.interop.basis.factoring import Filters, Side
 from sanain_fast.interop.basis.fields import any_group, translated
 from sanain_fast.interop.basis.fitted import Fit, fitted
 from sanain_fast.interop.layers.expanding import Expanding
 from sanain_fast.interop.layers.layer import Layer, array, per_axis
-from sanain_fast.interop.layout import cut
+from sanain_fast.interop.parts import cut
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.core.dispatch import first_fit
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
-from sanain_fast.steerable.representation import Pointwise, representation
+from sanain_fast.steerable.representation import representation
 
 
 class Conv(Layer, Expanding):
@@ -35,6 +38,7 @@ class Conv(Layer, Expanding):
 
     _transposed = False  # whether it is the transpose of the convolution that is described here
     _least_work = 8_000_000
+    _starts_chains = True
 
     kernel_size: int
     stride: int | Sequence[int]
@@ -70,15 +74,19 @@ class Conv(Layer, Expanding):
         self._filter_size = channels * self.kernel_size**self._ndim
         stride = math.prod(per_axis(self.stride, self._ndim))
         self._inputs_an_output = 1 if self._transposed else stride
-        if not self.training:
-            self.train().eval()
+        self._fields = None  # of its source and target, if it is one step
+        if fit is not None and not self._transposed:
+            self._fields = (
+                steps.Fields.of(fit.source, len(self.in_type)),
+                steps.Fields.of(fit.target, len(self.out_type)),
+            )
 
     def _filters(self, pair: tuple[str, str]) -> Any:
         sampled = peers.sampled_basis(self.basisexpansion, pair).sampled_basis.detach().cpu()
-        filters = sampled.float().numpy().reshape(*sampled.shape[:3], *self._kernel())
+        filters = sampled.float().numpy().reshape(*sampled.shape[:3], *self._kernel_shape())
         return filters.swapaxes(1, 2) if self._transposed else filters
 
-    def _kernel(self) -> list[int]:
+    def _kernel_shape(self) -> list[int]:
         return [self.kernel_size] * self._ndim
 
     def _ordered(self, input: Any, output: Any) -> Any:
@@ -159,9 +167,11 @@ class Conv(Layer, Expanding):
     def _run(self, x: Tensor) -> Tensor:
         weights, bias, by_channel = self._operands()
         if isinstance(self._form, Fit):
-            return _biased(self._convolve(x, weights, bias), by_channel)
+            return steps.with_offset(self._convolve(x, weights, bias), by_channel)
         inputs, outputs = self._ordered(self._form.sources, self._form.targets)
-        return _biased(outputs.unpack(self._convolve(inputs.pack(x), weights, None)), by_channel)
+        return steps.with_offset(
+            outputs.unpack(self._convolve(inputs.pack(x), weights, None)), by_channel
+        )
 
     def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         x, padding = self._padded(x)
@@ -174,23 +184,20 @@ class Conv(Layer, Expanding):
             return x, per_axis(self.padding, self._ndim)
         return F.pad(x, self._reversed_padding_repeated_twice, self.padding_mode), [0] * self._ndim
 
-    def _reads_through_norms(self) -> bool:
-        plain = isinstance(self._form, Fit) and self.groups == 1 and self.padding_mode == "zeros"
-        return plain and representation(self._form.source).pointwise is Pointwise.CHANNELS
+    def _described(self) -> Sequence[Step] | None:
+        if self._fields is None or self.padding_mode != "zeros":
+            return None
+        _, _, *options = self._options(per_axis(self.padding, self._ndim))
+        return [steps.Conv(*self._fields, *self._operands(), *options, self.groups)]
 
-    def _run_on(self, input: Any) -> Tensor:
-        work = deferred.waiting(input)
-        fuses = work is not None and work.fields == self.in_type and work.can_precede_conv()
-        if work is None or not fuses or not self._reads_through_norms():
-            return super()._run_on(input)
-        weights, bias, by_channel = self._operands()
-        options = self._options(per_axis(self.padding, self._ndim))
-        return _biased(work.convolved(weights, bias, options), by_channel)
+    def _sources(self) -> list[Tensor]:
+        """Its sampled bases are left out. They are read again only when a checkpoint is loaded."""
+        return [*self.parameters(), *self.buffers(recurse=False)]
 
-    def _by_peer(self, input: Any) -> Any:
+    def _by_peer(self, input: Typed) -> Typed:
         if not self._accepts(input):
             return super()._by_peer(input)
-        return self._typed(self._dense(deferred.read(input), *self._expanded()))
+        return self._wrapped(self._dense(deferred.read(input), *self._dense_weights()))
 
     def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
         x, padding = self._padded(x)
@@ -209,9 +216,6 @@ class TransposedConv(Conv):
         if any(more >= step for more, step in zip(extra, stride, strict=True)):
             raise Unsupported("our kernels need an output_padding below the stride")
 
-    def _reads_through_norms(self) -> bool:
-        return False
-
     def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         target, source, *options = self._options(per_axis(self.padding, self._ndim))
         more: Any = *options, self.groups, per_axis(self.output_padding, self._ndim)
@@ -226,7 +230,3 @@ class TransposedConv(Conv):
 def _sides(fields: Any, is_input: bool) -> dict[str, Side]:
     kinds = {field.name: field for field in fields}
     return {name: Side.of(field, is_input) for name, field in kinds.items()}
-
-
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + bias.to(y.dtype).view(-1, *[1] * (y.ndim - 2))

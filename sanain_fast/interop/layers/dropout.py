@@ -1,27 +1,31 @@
 """The layers that hand on their input, at least in `eval()`: the dropouts and the restriction."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.interop import deferred
+from sanain_fast.fusion import deferred, steps
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.blockwise import Blockwise, placed, ranks
 from sanain_fast.interop.layers.layer import Layer
-from sanain_fast.interop.passes import Pass
 from sanain_fast.ops.block_act import Block
 
 
 class Restriction(Layer):
-    def _route(self) -> tuple[str, str]:
-        return "joins", "it changes no number, so it does not end a pass"
+    _joins = True
 
-    def forward(self, input: Any) -> Any:
-        cell = deferred.private(input)
-        if cell is None or not self._accepts(input):
-            return self._by_peer(input)
-        return deferred.held(self._tensor_class, cell, self.out_type)
+    def _route(self) -> tuple[str, str]:
+        return "joins", "it changes no number, so its neighbours can still join"
+
+    def _described(self) -> Sequence[Step] | None:
+        return []
+
+    def _gains_on(self, input: Typed) -> bool:
+        return deferred.private(input) is not None
 
 
 class Dropout(Restriction):
@@ -30,18 +34,14 @@ class Dropout(Restriction):
     p: float
     inplace: bool
 
-    def _route(self) -> tuple[str, str]:
-        return "joins", "a pass goes through it in eval() or at p=0; otherwise torch runs it"
+    def _prepare(self) -> None:
+        self._overwrites = self.inplace
 
-    def forward(self, input: Any) -> Any:
-        if not (self.training and self.p):
-            return super().forward(input)
-        cell = deferred.private(input)
-        if cell is None or not self._accepts(input):
-            return self._by_peer(input)
-        work = Pass(F.dropout(cell.get(), self.p))
-        result = cell.become(work, ()) if self.inplace else deferred.Cell(work)
-        return deferred.held(self._tensor_class, result, self.out_type)
+    def _route(self) -> tuple[str, str]:
+        return "joins", "its neighbours join in eval() or at p=0; otherwise torch runs it"
+
+    def _described(self) -> Sequence[Step] | None:
+        return [steps.Foreign(partial(F.dropout, p=self.p))] if self.training and self.p else []
 
 
 class FieldDropout(Blockwise):

@@ -1,19 +1,23 @@
-"""Keeps the dense weights that a peer's layer stores in `eval()` true to its parameters.
+"""The dense weights of a peer's convolution or linear layer, made only when they are read.
 
-The peers expand the parameters once, in `eval()`, and then read the result from buffers. So they
-miss any later change, such as weight averaging makes.
+The peers expand the parameters once, in `eval()`, and keep the result in buffers. That takes many
+times the parameters' memory, and misses any later change, such as weight averaging makes. Here the
+buffers stay empty, and only tell which entries a checkpoint has.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
+from sanain_fast._torch_private import in_forward_mode, version_of
+from sanain_fast.fusion.guard import Notes
 from sanain_fast.reference._tensors import is_plain
 from sanain_fast.reference._tracing import is_tracing, untraced
+
+EXPANDED = ("filter", "matrix", "expanded_bias")
 
 
 def stores_expansion(layer: nn.Module) -> bool:
@@ -21,46 +25,88 @@ def stores_expansion(layer: nn.Module) -> bool:
     return hasattr(layer, "expand_parameters") and hasattr(layer, "basisexpansion")
 
 
+class _Expansion(NamedTuple):
+    dense: Sequence[Tensor]
+    marks: list[tuple[int, int]]  # the address and the version of each parameter, when it was made
+    copies: list[Tensor]  # and their values
+
+
+class _Kept(Notes):
+    expansion: _Expansion | None = None
+
+
 class Expanding(nn.Module):
-    """Goes in front of the class of a layer that `stores_expansion`."""
+    """Goes in front of the peer's class of a layer that `stores_expansion`."""
 
     weights: Tensor
-    expand_parameters: Any
-    _expanded_from: Sequence[Tensor] = ()  # copies of the parameters, as they were last expanded
-    _expanded_marks: Sequence[tuple[int, int]] = ()  # `_marks` at that time
+    expand_parameters: Callable[[], Tensor | tuple[Tensor, Tensor | None]]
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self.training or self._can_use_stored():
-            return super().forward(*args, **kwargs)
-        stored = self._stored()
-        self._buffers.update(zip(stored, self._expand(), strict=False))
-        try:
-            return super().forward(*args, **kwargs)
-        finally:
-            self._buffers.update(stored)
+    def _drop_stored(self) -> None:
+        self._kept = _Kept()
+        self._buffers.update({name: None for name in EXPANDED if name in self._buffers})
+
+    @property
+    def filter(self) -> Tensor:
+        return self._dense_weights()[0]
+
+    matrix = filter
+
+    @property
+    def expanded_bias(self) -> Tensor | None:
+        return None if len(self._learned()) == 1 else self._dense_weights()[1]
 
     def train(self, mode: bool = True) -> Self:
-        expands = self.training and not mode
-        with self._storing():
-            super().train(mode)
-            if expands:
-                self._note_parameters()
-        return self
+        """This takes the place of the peer's, which would expand."""
+        self._kept.expansion = None
+        names = ["filter" if hasattr(self, "kernel_size") else "matrix", "expanded_bias"]
+        for name in names[: len(self._learned())]:
+            if mode:
+                self._buffers.pop(name, None)
+            else:
+                self._buffers.setdefault(name, None)
+        return nn.Module.train(self, mode)
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
+    ) -> None:
+        names = [name for name in EXPANDED if name in self._buffers]
+        try:
+            with self._plainly():
+                self._buffers.update(zip(names, self._expand() if names else (), strict=False))
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+        finally:
+            self._buffers.update(dict.fromkeys(names))
 
     def export(self) -> nn.Module:
-        self.eval()._store()
-        return super().export()  # type: ignore[misc]
+        with self._plainly():
+            exported = super().export()  # type: ignore[misc]
+        self._kept.expansion = None  # the export has its memory
+        return exported
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if not self.training and self._has_real_parameters():
-            self._store()
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def _expanded(self) -> Sequence[Tensor]:
+    def _dense_weights(self) -> Sequence[Tensor]:
         """Return the dense weights and, if there is one, the dense bias."""
-        if not self.training and self._can_use_stored():
-            return list(self._stored().values())
-        return self._expand()
+        if self.training or torch.compiler.is_compiling() or in_forward_mode():
+            return self._expand()
+        parameters = self._learned()
+        if not all(map(is_plain, parameters)):
+            return self._expand()
+        if is_tracing():  # the traced file should not expand at each call
+            with self._plainly():
+                return self._expand()
+        if torch.is_grad_enabled() and any(each.requires_grad for each in parameters):
+            return self._expand()
+        kept, marks = self._kept.expansion, [(p.data_ptr(), version_of(p)) for p in parameters]
+        # An edit through `.data` leaves no mark. Only the CPU can compare values without a wait.
+        pairs = zip(parameters, () if kept is None else kept.copies, strict=True)
+        if (
+            kept is None
+            or kept.marks != marks
+            or any(p.is_cpu and not p.equal(c) for p, c in pairs)
+        ):
+            with self._plainly():
+                copies = [each.detach().clone() for each in parameters]
+                kept = self._kept.expansion = _Expansion(self._expand(), marks, copies)
+        return kept.dense
 
     def _expand(self) -> Sequence[Tensor]:
         found = self.expand_parameters()
@@ -70,53 +116,10 @@ class Expanding(nn.Module):
         bias = getattr(self, "bias", None)
         return [self.weights] if bias is None else [self.weights, bias]
 
-    def _stored(self) -> dict[str, Tensor]:
-        names = "filter", "matrix", "expanded_bias"
-        return {name: found for name in names if (found := self._buffers.get(name)) is not None}
-
-    def _has_real_parameters(self) -> bool:
-        if torch.compiler.is_compiling() or forward_ad._current_level >= 0:
-            return False
-        return all(map(is_plain, self._learned()))
-
-    def _can_use_stored(self) -> bool:
-        """Tell whether the buffers can serve this call, and if so bring them up to date."""
-        if not self._has_real_parameters():
-            return False
-        if is_tracing():  # the traced file should not expand at each call
-            self._store()
-            return True
-        parameters = self._learned()
-        if torch.is_grad_enabled() and any(each.requires_grad for each in parameters):
-            return False
-        # An edit through `.data` leaves no mark. Only the CPU can compare values without a wait.
-        pairs = zip(parameters, self._expanded_from, strict=True)
-        edited = (now.is_cpu and not now.equal(then) for now, then in pairs)
-        if self._marks() != self._expanded_marks or any(edited):
-            self._store()
-        return True
-
-    def _marks(self) -> list[tuple[int, int]]:
-        """Return the address and the version of each parameter and of each stored tensor."""
-        tensors = *self._learned(), *self._stored().values()
-        return [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
-
-    def _store(self) -> None:
-        """The buffers stay the same objects, for a tracer. Their memory is new, since an earlier
-        `export()` or `state_dict()` shares the old."""
-        with self._storing():
-            for buffer, fresh in zip(self._stored().values(), self._expand(), strict=True):
-                buffer.data = fresh
-            self._note_parameters()
-
-    def _note_parameters(self) -> None:
-        self._expanded_from = [each.detach().clone() for each in self._learned()]
-        self._expanded_marks = self._marks()
-
     @contextmanager
-    def _storing(self) -> Iterator[None]:
-        """What is stored must not depend on the modes of the call that happens to store it."""
-        device = self._learned()[0].device.type
+    def _plainly(self) -> Iterator[None]:
+        """What is kept or saved must not depend on the modes of the call that makes it."""
+        device = self.weights.device.type
         precise = torch.autocast("cpu" if device == "meta" else device, enabled=False)
         with untraced(), torch.inference_mode(False), torch.no_grad(), precise:
             yield

@@ -1,35 +1,47 @@
 """What the accelerated layers share.
 
 Each is a mixin put in front of the class of a peer's layer. The layer keeps its parameters,
-buffers and methods, and `super().forward` is still the peer's own.
+buffers and methods.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from sanain_fast.interop import deferred, peers
+from sanain_fast.fusion import deferred
+from sanain_fast.fusion.deferred import Deferring, Typed
+from sanain_fast.fusion.steps import Step
+from sanain_fast.interop import peers
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import Fusable
 from sanain_fast.ops.core import backends
 from sanain_fast.reference._tracing import is_tracing
+from sanain_fast.steerable.group import Array
 
 
-class Layer(Fusable):
-    in_type: Any
-    out_type: Any
+class Layer(Deferring):
+    """A subclass gives its steps in `_described`, or else computes its result in `_run`."""
+
+    in_type: peers.FieldType
+    out_type: peers.FieldType
     _obstacle: str | None = "it is not prepared yet"  # why the peer runs the layer, if it does
     # Our ops cost more to call than torch's. On a CPU, they win from about this much `_work` on.
     _least_work: float = 60_000
+    _joins = False  # whether its steps can join those before it, and then cost no call
 
     def _prepare(self) -> None:
-        """Derive what `_run` needs from the layer's buffers, or raise `Unsupported`."""
+        """Derive what it needs from the layer's buffers, or raise `Unsupported`."""
 
     def _route(self) -> tuple[str, str]:
         """Return what the layer became and a note, for the report."""
         return "kernel", ""
+
+    def _described(self) -> Sequence[Step] | None:
+        return None
+
+    def _run(self, x: Tensor) -> Tensor:
+        """Return the result in new memory."""
+        raise NotImplementedError
 
     def _takes(self, x: Tensor) -> bool:
         """Tell whether it can run on a tensor of this shape and device."""
@@ -45,19 +57,18 @@ class Layer(Fusable):
             return True
         return self._work(x) >= self._least_work or backends.forced() != "auto"
 
-    def _run(self, x: Tensor) -> Tensor:
-        """Return the result in new memory."""
-        raise NotImplementedError
+    def _gains_on(self, input: Typed) -> bool:
+        return (self._joins and deferred.waits(input)) or self._gains(deferred.like(input))
 
     def _refresh(self) -> None:
-        self._tensor_class = peers.tensor_class(self)
+        self._allow_waiting(peers.tensor_class(self))
         try:
             self._prepare()
             self._obstacle = None
         except Unsupported as reason:
             self._obstacle = str(reason)
 
-    def _accepts(self, input: Any) -> bool:
+    def _accepts(self, input: Typed) -> bool:
         """Anything else goes to the peer, which takes point clouds and has its own errors.
 
         So does a call that `torch.jit.trace` records, since its file should not need this package.
@@ -66,22 +77,28 @@ class Layer(Fusable):
             return False
         return self._takes(deferred.like(input))
 
-    def _typed(self, y: Tensor) -> Any:
-        return deferred.typed(self._tensor_class, y, self.out_type)
+    def _steps(self) -> Sequence[Step] | None:
+        return None if self._obstacle else self._described()
 
-    def _run_on(self, input: Any) -> Tensor:
-        return self._run(deferred.read(input))
+    def _takes_steps(self, input: Typed) -> bool:
+        return self._accepts(input) and self._gains(deferred.like(input))
 
-    def _by_peer(self, input: Any) -> Any:
-        return super().forward(input)
+    def _can_follow(self, x: Tensor) -> bool:
+        return self._takes(x) and self._fits(x.shape) and (self._joins or self._gains(x))
 
-    def forward(self, input: Any) -> Any:
-        if self._accepts(input) and self._gains(deferred.like(input)):
-            return self._typed(self._run_on(input))
-        return self._by_peer(input)
+    def _by_peer(self, input: Typed) -> Typed:
+        return super(Deferring, self).forward(input)
+
+    def _eagerly(self, input: Typed) -> Typed:
+        if not (self._accepts(input) and self._gains_on(input)):
+            return self._by_peer(input)
+        steps = self._described() if self._fits(input.shape) else None
+        if steps is None:
+            return self._wrapped(self._run(deferred.read(input)))
+        return self._by_steps(input, steps)
 
 
-def is_on_grid(input: Any, fields: Any) -> bool:
+def is_on_grid(input: Typed, fields: peers.FieldType) -> bool:
     given = getattr(input, "type", None)
     if not (given is fields or given == fields) or getattr(input, "coords", None) is not None:
         return False
@@ -93,5 +110,5 @@ def per_axis(value: int | Sequence[int], ndim: int) -> list[int]:
     return list(value) if isinstance(value, Sequence) else [value] * ndim
 
 
-def array(tensor: Tensor) -> Any:
+def array(tensor: Tensor) -> Array:
     return tensor.detach().cpu().double().numpy()

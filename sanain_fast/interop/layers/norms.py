@@ -1,26 +1,62 @@
 """The batch norms."""
 
-from collections.abc import Hashable
-from typing import Any
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.interop import deferred, peers
+from sanain_fast.fusion import steps
+from sanain_fast.fusion.graph import has_hooks
+from sanain_fast.fusion.steps import Step
+from sanain_fast.interop import peers
 from sanain_fast.interop.basis.fields import scalars_name
-from sanain_fast.interop.layers.stage import Stage
-from sanain_fast.interop.layout import Layout
-from sanain_fast.interop.passes import NormCall, Pass, count_batch, track
+from sanain_fast.interop.layers.layer import Layer
+from sanain_fast.interop.parts import Parts
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import NORM, has_hooks
+
+Rate = Tensor | float  # the weight of a batch in the running statistics
 
 
-class Norm(Stage):
-    _stage = NORM
+class Norm(Layer):
+    _waits = True
+
+    def _fits(self, shape: Sequence[int]) -> bool:
+        """One value a channel has no variance. The peers deal with that."""
+        return math.prod(shape) > shape[1]
 
     def _takes(self, x: Tensor) -> bool:
-        return super()._takes(x) and x.numel() > x.shape[1]
+        return super()._takes(x) and self._fits(x.shape)
+
+
+@dataclass(eq=False)
+class _NormBySize(steps.Norm):
+    """The step of an `InnerBatchNorm` whose fields have several sizes."""
+
+    fields: steps.Fields
+    parts: Parts[int]
+    norms: dict[int, steps.BatchNorm]
+
+    @property
+    def tracks(self) -> bool:
+        return any(norm.tracks for norm in self.norms.values())
+
+    def without_tracking(self) -> Self:
+        return replace(self, norms={n: norm.without_tracking() for n, norm in self.norms.items()})
+
+    def run(self, x: Tensor, rest: steps.Rest) -> Tensor:
+        residuals = {} if rest.residual is None else self.parts.split(rest.residual)
+        return self.parts.join(
+            {
+                size: self.norms[size].run(
+                    part, steps.Rest(rest.fields, residuals.get(size), *rest[2:])
+                )
+                for size, part in self.parts.split(x).items()
+            }
+        )
 
 
 class InnerNorm(Norm):
@@ -29,10 +65,13 @@ class InnerNorm(Norm):
     _least_work = 150_000
 
     def _prepare(self) -> None:
-        super()._prepare()
-        self._layout = Layout((field.size, field.size) for field in self.in_type)
+        self._parts = Parts((field.size, field.size) for field in self.in_type)
         ndim = self.in_type.gspace.dimensionality
-        self._names = {size: scalars_name(ndim, size) for size in self._layout.parts}
+        self._fields = {
+            size: steps.Fields.of(scalars_name(ndim, size), sum(lengths) // size)
+            for size, lengths in self._parts.runs.items()
+        }
+        self._channels = steps.Fields.of(scalars_name(ndim, 1), self.in_type.size)
         if not self._is_plain():
             raise Unsupported("its batch norm is hooked or replaced, as by SyncBatchNorm")
 
@@ -45,13 +84,28 @@ class InnerNorm(Norm):
     def _takes(self, x: Tensor) -> bool:
         return super()._takes(x) and self._is_plain()
 
-    def _onto(self, work: Pass) -> Pass:
-        deferred.finish_calls(self._layout)
-        norms = {size: getattr(self, f"batch_norm_[{size}]") for size in self._names}
-        return self._extended(work, norm=NormCall(self._layout, norms, self._names))
+    def _described(self) -> Sequence[Step] | None:
+        if not self._is_plain():
+            return None
+        norms = {
+            size: steps.BatchNorm.of(fields, getattr(self, f"batch_norm_[{size}]"))
+            for size, fields in self._fields.items()
+        }
+        several = len(norms) > 1
+        return [_NormBySize(self._channels, self._parts, norms)] if several else [*norms.values()]
 
 
-class AffineNorm(Norm):
+def _count_batch(counter: Tensor, momentum: float | None) -> Rate:
+    """Return the weight of this batch in the running statistics."""
+    counter.add_(1)
+    return 1 / counter.double() if momentum is None else momentum
+
+
+def _track(running: Tensor, value: Tensor, rate: Rate) -> None:
+    running.lerp_(value.to(running.dtype), rate.to(running) if isinstance(rate, Tensor) else rate)
+
+
+class DetachedNorm(Norm):
     """The other norms detach their statistics, so each is a scale and a shift a channel."""
 
     _by_field = False
@@ -64,7 +118,7 @@ class AffineNorm(Norm):
         """Return the name under which the peer keeps the state of such fields."""
         return peers.escaped(field)
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Any) -> Tensor:
+    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         """Return the scale and shift of one kind of field, as [2, field, channel].
 
         `moments` holds the mean and biased variance of `values` numbers, in the same shape.
@@ -79,33 +133,35 @@ class AffineNorm(Norm):
         return self._held(kind, "weight") * inverse if self.affine else inverse
 
     def _prepare(self) -> None:
-        super()._prepare()
-        self._layout = Layout((self._kind(field), field.size) for field in self.in_type)
+        self._parts = Parts((self._kind(field), field.size) for field in self.in_type)
         self._size_of = {self._kind(field): field.size for field in self.in_type}
 
-    def _onto(self, work: Pass) -> Pass:
-        x, moments = work.x, {}
-        rate = count_batch(self.num_batches_tracked, self.momentum) if self.training else None
+    def _described(self) -> Sequence[Step]:
+        return [steps.ScaleShift(None, self._scale_and_shift, self._by_field)]
+
+    def _scale_and_shift(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        moments = {}
+        rate = _count_batch(self.num_batches_tracked, self.momentum) if self.training else 0.0
         if self.training or not getattr(self, "track_running_stats", True):
-            found = self._layout.split(torch.stack(ops.channel_moments(x.detach())))
+            found = self._parts.split(torch.stack(ops.channel_moments(x.detach())))
             moments = {kind: found[kind].unflatten(1, (-1, n)) for kind, n in self._size_of.items()}
         with torch.autocast(x.device.type, enabled=False):
             maps = {
                 kind: self._map(kind, moments.get(kind), x.numel() // x.shape[1], rate).flatten(1)
                 for kind in self._size_of
             }
-        scale, shift = self._layout.join(maps).unbind()
-        return self._extended(work, scale=scale, shift=shift, by_field=self._by_field)
+        scale, shift = self._parts.join(maps).unbind()
+        return scale, shift
 
 
-class IIDNorm(AffineNorm):
+class IIDNorm(DetachedNorm):
     """`IIDBatchNorm`: one variance a field, and a mean within its invariant part."""
 
     _by_field = True
     _least_work = 30_000
     track_running_stats: bool
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Any) -> Tensor:
+    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         # A field with no invariant part has no mean.
         stored = mean, variance = self._held(kind, "running_mean"), self._held(kind, "running_var")
         if moments is not None:
@@ -113,7 +169,7 @@ class IIDNorm(AffineNorm):
             mean = None if mean is None else moments[0] @ self._held(kind, "avg").to(moments).T
             for running, value in zip(stored, (mean, variance), strict=True):
                 if self.track_running_stats and running is not None and value is not None:
-                    track(running, value, rate)
+                    _track(running, value, rate)
         scale = self._gain(kind, variance).expand(-1, self._size_of[kind])
         shift = torch.zeros_like(scale) if mean is None else -mean * scale
         if self.affine and mean is not None:
@@ -121,7 +177,7 @@ class IIDNorm(AffineNorm):
         return torch.stack([scale, shift])
 
 
-class LengthNorm(AffineNorm):
+class LengthNorm(DetachedNorm):
     """`NormBatchNorm`. It divides by the running mean square, in training too."""
 
     _least_work = 500_000
@@ -133,12 +189,12 @@ class LengthNorm(AffineNorm):
         """Return how many vectors such a field holds."""
         return 1
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Any) -> Tensor:
+    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         running = self._held(kind, "running_var")
         if moments is not None:
             values *= self._vectors(kind)
             square = (moments[1] + moments[0].square()).mean(1) * (values / (values - 1))
-            track(running, square.view(running.shape), rate)
+            _track(running, square.view(running.shape), rate)
         scale = self._gain(kind, running).view(-1, 1).expand(-1, self._size_of[kind])
         return torch.stack([scale, torch.zeros_like(scale)])
 
@@ -151,7 +207,7 @@ class InducedLengthNorm(LengthNorm):
         return kind[0] // kind[1]
 
 
-class IrrepNorm(AffineNorm):
+class IrrepNorm(DetachedNorm):
     """`GNormBatchNorm`: one variance an irrep, and a mean for each trivial one."""
 
     _least_work = 0
@@ -165,7 +221,7 @@ class IrrepNorm(AffineNorm):
             peers.escaped(f): self._trivial_idxs[f.name].tolist() for f in self.in_type
         }
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Any) -> Tensor:
+    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         stored = mean, variance = self._held(kind, "running_mean"), self._held(kind, "running_var")
         spread = getattr(self, f"vars_propagator_{kind}").T
         places = torch.eye(spread.shape[1], dtype=spread.dtype, device=spread.device)
@@ -176,7 +232,7 @@ class IrrepNorm(AffineNorm):
             variance = squares @ getattr(self, f"vars_aggregator_{kind}") * (values / (values - 1))
             mean = means @ places.T
             for running, value in zip(stored, (mean, variance), strict=True):
-                track(running, value, rate)
+                _track(running, value, rate)
         scale = self._gain(kind, variance) @ spread
         shift = -(mean @ places) * scale
         return torch.stack(

@@ -9,23 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.interop.layers.activations import Ending, Fourier
+from sanain_fast.fusion import deferred, steps
+from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.blockwise import placed
 from sanain_fast.interop.layers.layer import Layer, array, per_axis
-from sanain_fast.interop.layers.stage import Stage
-from sanain_fast.interop.layout import Layout
-from sanain_fast.interop.passes import Pass
+from sanain_fast.interop.parts import Parts
 from sanain_fast.interop.unsupported import Unsupported
-from sanain_fast.nn.planner import POOL
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.ops.upsample import upsample
 from sanain_fast.reference.field_norm_act import pool_windows
 
 
-class Pool(Stage):
-    """The plain pools. One that halves an axis and ends on both of its edges can join a pass."""
+class Pool(Layer):
+    """The plain pools. One that halves an axis and ends on both of its edges can join a call."""
 
-    _stage = POOL
+    _joins = True
     _least_work = 150_000
     kernel_size: Sequence[int]
     stride: Sequence[int]
@@ -34,7 +33,6 @@ class Pool(Stage):
     ceil_mode: bool
 
     def _prepare(self) -> None:
-        super()._prepare()
         window, is_max = list(self.kernel_size), hasattr(self, "dilation")
         self._kind = "max" if is_max else "avg"
         self._halves = set(window) <= {2, 3} and set(self.stride) == {2} and not any(self.padding)
@@ -49,26 +47,24 @@ class Pool(Stage):
         elif not self._halves:
             raise Unsupported("our kernel averages over a square window, without ceil_mode")
 
-    def _ends_on_edges(self, x: Tensor) -> bool:
-        return self._halves and pool_windows(x.shape[2:]) == list(self.kernel_size)
+    def _fits(self, shape: Sequence[int]) -> bool:
+        return self._halves and pool_windows(shape[2:]) == list(self.kernel_size)
 
     def _takes(self, x: Tensor) -> bool:
-        return super()._takes(x) and (
-            self._ends_on_edges(x) or (x.is_cpu and bool(self._arguments))
+        return super()._takes(x) and (self._fits(x.shape) or (x.is_cpu and bool(self._arguments)))
+
+    def _described(self) -> Sequence[Step] | None:
+        return [steps.Pool(None, self._kind)] if self._halves else None
+
+    def _gains_on(self, input: Typed) -> bool:
+        return (
+            super()._gains_on(input)
+            if self._fits(input.shape)
+            else self._gains(deferred.like(input))
         )
 
-    def _follows(self, earlier: Sequence[Stage]) -> bool:
-        last = earlier[-1]
-        open_ = not isinstance(last, Ending) or (isinstance(last, Fourier) and last._is_planar)
-        return self._halves and open_
-
-    def _joins(self, work: Pass) -> bool:
-        return super()._joins(work) and self._ends_on_edges(work.x)
-
-    def _onto(self, work: Pass) -> Pass:
-        if self._ends_on_edges(work.x):
-            return Pass(self._extended(work, {"pool": self._kind}).run())
-        return Pass(ops.pool(work.x, **self._arguments))
+    def _run(self, x: Tensor) -> Tensor:
+        return ops.pool(x, **self._arguments)
 
 
 class BlurPool(Layer):
@@ -115,8 +111,8 @@ class LongestPool(Layer):
         if self.ceil_mode:
             raise Unsupported("it has ceil_mode, for which the peer gives the wrong size")
         self._plan = plan(Block("length", at, field.size) for field, at in placed(self.in_type))
-        self._fields = Layout((field.size, 1) for field in self.in_type)
-        self._layout = Layout((field.size, field.size) for field in self.in_type)
+        self._fields = Parts((field.size, 1) for field in self.in_type)
+        self._parts = Parts((field.size, field.size) for field in self.in_type)
 
     def _route(self) -> tuple[str, str]:
         return "torch", "the lengths come from our kernel"
@@ -125,11 +121,11 @@ class LongestPool(Layer):
         window: Any = self.kernel_size, self.stride, self.padding, self.dilation
         lengths = ops.block_act(x.detach(), self._plan)
         _, places = F.max_pool2d_with_indices(lengths, *window)
-        chosen, parts = self._fields.split(places.flatten(2)), self._layout.split(x.flatten(2))
+        chosen, parts = self._fields.split(places.flatten(2)), self._parts.split(x.flatten(2))
         for size, part in parts.items():
             index = chosen[size][:, :, None].expand(-1, -1, size, -1)
             parts[size] = part.unflatten(1, (-1, size)).gather(3, index).flatten(1, 2)
-        return self._layout.join(parts).unflatten(2, places.shape[2:]).float()
+        return self._parts.join(parts).unflatten(2, places.shape[2:]).float()
 
 
 class Upsampling(Layer):

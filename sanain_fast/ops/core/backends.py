@@ -19,6 +19,7 @@ class _Block(NamedTuple):
 
 
 _block: ContextVar[_Block | None] = ContextVar("sanain_backend", default=None)
+current_block = _block.get
 _open: dict[int, _Block] = {}  # of all threads, for autograd's, which inherit no context variables
 
 
@@ -67,6 +68,10 @@ def record(routes: bool = False) -> Iterator[Counter[tuple[str, str]]]:
         yield log
     finally:
         _logs[:] = [entry for entry in _logs if entry[0] is not log]
+
+
+def is_counting() -> bool:
+    return bool(_logs)
 
 
 def count(op: str, backend: str, title: str) -> None:

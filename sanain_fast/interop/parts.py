@@ -10,7 +10,7 @@ from torch import Tensor
 Label = TypeVar("Label", bound=Hashable)
 
 
-class Layout(Generic[Label]):
+class Parts(Generic[Label]):
     """The channels of a mixed field type, sorted into one part for each kind of field."""
 
     def __init__(self, fields: Iterable[tuple[Label, int]]) -> None:
@@ -18,16 +18,16 @@ class Layout(Generic[Label]):
         runs = [(label, sum(s for _, s in run)) for label, run in groupby(fields, lambda f: f[0])]
         self.labels = [label for label, _ in runs]
         self.lengths = [length for _, length in runs]
-        self.parts = {label: [n for other, n in runs if other == label] for label in self.labels}
+        self.runs = {label: [n for other, n in runs if other == label] for label in self.labels}
 
     def split(self, x: Tensor) -> dict[Label, Tensor]:
-        pieces: dict[Label, list[Tensor]] = {label: [] for label in self.parts}
+        pieces: dict[Label, list[Tensor]] = {label: [] for label in self.runs}
         for label, piece in zip(self.labels, cut(x, self.lengths), strict=True):
             pieces[label].append(piece)
         return {label: joined(part) for label, part in pieces.items()}
 
     def join(self, parts: dict[Label, Tensor]) -> Tensor:
-        pieces = {label: cut(parts[label], lengths) for label, lengths in self.parts.items()}
+        pieces = {label: cut(parts[label], lengths) for label, lengths in self.runs.items()}
         return joined([pieces[label].pop(0) for label in self.labels])
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sanain_fast as sf
-from sanain_fast.models.residual import Bottleneck, WideBlock
+from sanain_fast.models.residual import bottleneck, wide_block
 from sanain_fast.models.unet import Level
 from sanain_fast.nn import (
     Downsample,
@@ -22,7 +22,7 @@ from sanain_fast.nn import (
     SteerableConv,
 )
 from sanain_fast.ops.core.extension import native
-from sanain_fast.ops.native.chain import Chain
+from tests.fusion.networks import trained
 from tests.harness import TOLERANCE, poisoned, relative_error
 
 C8 = FieldType("C8", 3)
@@ -44,17 +44,6 @@ def chains(monkeypatch):
 
 def calls(chains):
     return [sum(count for _, count in legs) for legs in chains]
-
-
-@torch.no_grad()
-def trained(net):
-    """Give every norm and bias numbers of its own."""
-    for name, tensor in net.state_dict().items():
-        if name.endswith(("running_var", "norm.weight")):
-            tensor.uniform_(0.5, 1.5)
-        elif name.endswith(("running_mean", "bias")):
-            tensor.normal_(0, 0.3)
-    return net.eval()
 
 
 def assert_matches_reference(net, x, precision=None):
@@ -124,7 +113,7 @@ def random_branches(rng):
         return FieldType(group, rng.randint(1, 4), max_frequency=2 if group == "SO2" else None)
 
     def block(source, target, depth):
-        kind = rng.choice([WideBlock, WideBlock, Bottleneck, Level][: 4 if depth else 3])
+        kind = rng.choice([wide_block, wide_block, bottleneck, Level][: 4 if depth else 3])
         if kind is not Level:
             return kind(source, target, halve=depth > 0 and rng.random() < 0.3)
         skip = [] if source == target else [conv(source, target)]
@@ -162,54 +151,56 @@ def test_random_branches_match_the_layers_one_by_one(threads, chains, seed):
     "target", [FieldType("C8", count, "trivial") for count in (3, 12, 16)] + [FieldType("C8", 2)]
 )
 def test_a_sum_joins_its_convolution_whatever_the_fields(chains, target):
-    net = trained(Sequential(WideBlock(C8, target, halve=False)))
+    net = trained(Sequential(wide_block(C8, target, halve=False)))
     assert_matches_reference(net, torch.randn(2, C8.channels, 6, 7))
     assert calls(chains) == [4]  # the first norm, and three convolutions
 
 
-def with_argument(op, index, value):
-    """Return the edit of a chain's steps that changes one argument of the first `op`."""
-
-    def edit(steps):
-        at = next(at for at, step in enumerate(steps) if step.op == op)
-        arguments = list(steps[at].arguments)
-        arguments[index] = value
-        steps[at] = steps[at]._replace(arguments=tuple(arguments))
-
-    return edit
+def norm_with(index, value):
+    return lambda given: (*given[:index], value, *given[index + 1 :])
 
 
 @pytest.mark.parametrize(
-    ("edit", "message"),
+    ("method", "index", "value", "message"),
     [
-        (with_argument("steerable_conv", 0, 7), "an earlier map"),
-        (with_argument("steerable_conv", 2, 2), "groups must divide"),
-        (with_argument("steerable_conv", 6, [1, 9, 9]), "size must follow"),
-        (with_argument("steerable_conv", 8, torch.zeros(3, 3, 1)), "a weight must be"),
-        (with_argument("steerable_conv", 8, torch.zeros(3, 4, 99)), "channels that its weight"),
-        (with_argument("steerable_conv", 9, torch.zeros(3)), "one number a channel"),
-        (with_argument("field_norm_act", 1, 0), "a residual must have"),
-        (with_argument("field_norm_act", 2, 7), "whole fields"),
-        (with_argument("field_norm_act", 5, 3), "known ones"),
-        (with_argument("field_norm_act", 7, torch.zeros(8, 8)), "must fit the field"),
-        (with_argument("field_norm_act", 9, torch.zeros(2)), "one number a field"),
-        (with_argument("field_norm_act", 12, None), "come together"),
-        (with_argument("upsample", 1, 1), "a skip must have"),
-        (list.pop, "the result must have"),
+        ("steerable_conv", 0, 7, "an earlier map"),
+        ("steerable_conv", 1, 0, "a residual must have"),
+        ("steerable_conv", 3, 2, "groups must divide"),
+        ("steerable_conv", 7, [1, 9, 9], "size must follow"),
+        ("steerable_conv", 9, torch.zeros(3, 3, 1), "a weight must be"),
+        ("steerable_conv", 9, torch.zeros(3, 4, 99), "channels that its weight"),
+        ("steerable_conv", 10, torch.zeros(5), "one number a channel or a field"),
+        ("steerable_conv", 11, [1.0], "one number a channel or a field"),
+        ("steerable_conv", 13, norm_with(0, torch.zeros(2)), "one number a field"),
+        ("steerable_conv", 14, 1, "pools only even sizes"),
+        ("field_norm_act", 1, 0, "a residual must have"),
+        ("field_norm_act", 2, 7, "whole fields"),
+        ("field_norm_act", 4, norm_with(5, 30), "known one"),
+        ("field_norm_act", 4, norm_with(0, torch.zeros(2)), "one number a field"),
+        ("field_norm_act", 4, norm_with(3, None), "come together"),
+        ("field_norm_act", 5, torch.zeros(8, 8), "must fit the field"),
+        ("field_norm_act", 7, 3, "known one"),
+        ("upsample", 1, 1, "a skip must have"),
+        ("place", 0, [0], "a new map"),
+        ("place", 0, [1], "the shape of its map"),
+        ("run", 2, [], "an entry for each convolution"),
     ],
 )
-def test_the_native_chain_refuses_steps_that_do_not_fit(edit, message):
-    level = trained(Level([SteerableConv(C8, C8, 3, 2, 1), FieldBatchNorm(C8)], [], C8))
-    chain = Chain(torch.randn(2, C8.channels, 6, 6))
-    assert chain.extend(level._record)
-    edit(chain._steps)
-    with pytest.raises(ValueError, match=message):
-        chain.run()
+def test_the_native_chain_refuses_what_does_not_fit(monkeypatch, method, index, value, message):
+    def edited(self, *given):
+        changed = value(given[index]) if callable(value) else value
+        return getattr(original, method)(self, *given[:index], changed, *given[index + 1 :])
+
+    original = native.Chain
+    monkeypatch.setattr(native, "Chain", type("Edited", (original,), {method: edited}))
+    lower = [SteerableConv(C8, C8, 3, 2, 1), FieldBatchNorm(C8), FieldBatchNorm(C8)]
+    with torch.no_grad(), pytest.raises(ValueError, match=message):
+        trained(Level(lower, [], C8))(torch.randn(2, C8.channels, 6, 6))
 
 
 def test_the_native_chain_refuses_too_little_memory(monkeypatch):
-    monkeypatch.setattr("sanain_fast.ops.native.chain._memory", lambda *_: torch.empty(8))
-    with torch.no_grad(), pytest.raises(ValueError, match="as large as the plan says"):
+    monkeypatch.setattr("sanain_fast.fusion.chain._memory", lambda *_: torch.empty(8))
+    with torch.no_grad(), pytest.raises(ValueError, match="as large as `place` says"):
         Sequential(conv(), conv())(torch.randn(2, C8.channels, 6, 6))
 
 
@@ -309,18 +300,18 @@ def hooked():
 
 
 @pytest.mark.parametrize(
-    "other",
+    ("other", "expected"),
     [
-        nn.Tanh,
-        hooked,
-        lambda: Doubled(C8, C8, 1),
-        lambda: FieldBatchNorm(C8, 1e-5, 0.1, True, False),
+        (nn.Tanh, [1, 1]),
+        (hooked, [1, 1, 1]),  # when it is called, it is a chain of its own
+        (lambda: Doubled(C8, C8, 3), [1, 1, 1]),
+        (lambda: FieldBatchNorm(C8, 1e-5, 0.1, True, False), [1, 1]),
     ],
 )
-def test_any_other_layer_runs_between_two_chains(chains, other):
+def test_any_other_layer_runs_between_two_chains(chains, other, expected):
     net = trained(Sequential(conv(), other(), nn.Identity(), conv()))
     assert_matches_reference(net, torch.randn(2, C8.channels, 6, 7))
-    assert calls(chains) == [1, 1]
+    assert calls(chains) == expected
 
 
 def test_a_hook_inside_a_block_sees_its_layer(chains):
@@ -331,7 +322,7 @@ def test_a_hook_inside_a_block_sees_its_layer(chains):
 
 
 def test_a_hook_on_a_branch_sees_it():
-    block, seen = WideBlock(C8, C8, halve=False), []
+    block, seen = wide_block(C8, C8, halve=False), []
     block.branch.register_forward_hook(lambda _, inputs, y: seen.append(y))
     y = block(x := torch.randn(2, C8.channels, 6, 6))
     assert y.equal(seen[0] + x)

@@ -1,0 +1,3 @@
+from tests.ops.conftest import threads, variant
+
+__all__ = ["threads", "variant"]
