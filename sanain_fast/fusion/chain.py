@@ -108,10 +108,11 @@ def _native_conv(conv: Conv, kind: Kind, setting: Setting) -> SteerableConv | No
         (conv.bias, weights[:1]),
         (conv.offset, (conv.target.channels,)),
     )
-    if dtype not in extension.STORED or not all(_is_array(*each, dtype) for each in arrays):
+    if dtype not in extension.STORED or not all(_is_array(t, s, dtype) for t, s in arrays):
         return None
-    size, shape = size_and_shape(conv.kernel_size)
-    geometry = size, tuple(conv.stride), tuple(conv.padding), conv.dilation, tuple(conv.rings)
+    kernel_size, stride, padding, dilation, rings = conv.window
+    size, shape = size_and_shape(kernel_size)
+    geometry = size, tuple(stride), tuple(padding), dilation, tuple(rings)
     options = conv.source.name, conv.target.name, *geometry, conv.groups, tuple(shape)
     return _checked(kind, weights, setting.backend, options).spec
 
@@ -240,12 +241,11 @@ class Chain:
         strides = in_3d(spec.stride, 1), in_3d(spec.padding, 0), spec.basis.dilation
         size = in_3d(spec.output_shape[2:], 1)
         rounds = conv_call.pays_to_round(spec.fields_out // spec.groups)
-        if conv.bias is None:
-            bias = self._array(conv.offset), []
-        else:
-            bias = self._array(conv.bias), spec.basis.target.invariant.astype(float).tolist()
+        direction = spec.basis.target.invariant.astype(float).tolist()
+        bias = (conv.offset, []) if conv.bias is None else (conv.bias, direction)
+        tensors = self._array(conv.weight), self._array(bias[0]), bias[1]
         return (
-            *(tables.native, spec.groups, *strides, size, rounds, self._array(conv.weight), *bias),
+            *(tables.native, spec.groups, *strides, size, rounds, *tensors),
             *(self._norm_and_activation(call.before), self._norm_and_activation(call.after)),
             _pool_number(call.after),
         )

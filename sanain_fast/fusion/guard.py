@@ -78,10 +78,10 @@ def remembered(module: Module, find: Callable[..., Found], *options: Hashable) -
     """Return `find(module, *options)`, which is kept in the module's `_memo` until it is edited."""
     if torch.compiler.is_compiling():  # it has guards of its own
         return find(module, *options)
-    by_mode = vars(module)["_memo"].by_mode
-    guard, found = by_mode.get(module.training) or (None, {})
-    if guard is None or not guard.holds(module):
-        _, found = by_mode[module.training] = Guard(module, _is_called), {}
+    memo: Memo = vars(module)["_memo"]
+    if (kept := memo.by_mode.get(module.training)) is None or not kept[0].holds(module):
+        kept = memo.by_mode[module.training] = Guard(module, _is_called), {}
+    found: dict[Hashable, Found] = kept[1]
     if (key := (find, *options)) not in found:
         found[key] = find(module, *options)
     return found[key]

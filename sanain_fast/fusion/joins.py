@@ -79,8 +79,8 @@ def _by_channel(steps: Fieldwise, fields: Fields) -> bool:
 def _norm_conv(call: Call, sizes: Sizes) -> bool:
     conv = call.main
     assert isinstance(conv, Conv)
-    plain = conv.groups == 1 and isinstance(conv.kernel_size, int) and conv.source.permutes
-    return plain and _by_channel(call.before, conv.source)
+    plain = conv.groups == 1 and isinstance(conv.window.kernel_size, int)
+    return plain and conv.source.permutes and _by_channel(call.before, conv.source)
 
 
 def _conv_in_a_chain(call: Call, sizes: Sizes) -> bool:
@@ -109,7 +109,7 @@ JOINS: list[tuple[str, Condition, tuple[str, ...]]] = [
 
 
 def _spelled_out(executor: str) -> dict[tuple[str, ...], Condition]:
-    found = {}
+    found: dict[tuple[str, ...], Condition] = {}
     for pattern, condition, executors in JOINS:
         options = [(word[:-1], "") if "?" in word else (word,) for word in pattern.split()]
         if executor in executors:
@@ -123,7 +123,8 @@ _LONGEST = max(len(pattern.split()) for pattern, _, _ in JOINS)
 
 def next_call(executor: str, graph: Graph, start: int, end: int, sizes: Sizes) -> Call:
     """Return the longest call that begins with the node `start`, and stops by `end`."""
-    steps, inputs = [], []
+    steps: list[Step] = []
+    inputs = []  # of each step, without the value that the one before it makes
     for number in range(start, min(end, start + _LONGEST)):
         step, read = graph.nodes[number]
         if steps and (number - 1 not in read or graph.readers[number - 1] > 1):

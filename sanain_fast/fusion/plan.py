@@ -70,14 +70,14 @@ class Plan:
             return None
         kinds = [*map(chain.kind_of, values.values())]
         key = at, setting, *values, *kinds
-        found = self._chains.get(key, False)
-        if found is False or (found and not found.is_current()):
+        found = self._chains.get(key)
+        if not (key in self._chains if found is None else found.is_current()):
             if len(self._chains) >= _MOST_CHAINS:
                 self._chains.clear()
             given = dict(zip(values, kinds, strict=True))
             found = chain.longest(self._graph, at, given, self._last_read, setting)
             self._chains[key] = found
-        return found or None
+        return found
 
 
 class Block(Wired):

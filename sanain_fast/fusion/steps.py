@@ -229,28 +229,31 @@ class ScaleShift(Norm):
         return Rest(fields, *rest[1:]).run(x, state)[0]
 
 
-@dataclass(eq=False)
-class Conv(Step):
-    """The arguments of `ops.steerable_conv`, and an `offset` to add to each output channel."""
-
-    role = "conv"
-    source: Fields
-    target: Fields
-    weight: Tensor
-    bias: Tensor | None
-    offset: Tensor | None
+class Window(NamedTuple):
     kernel_size: int | Sequence[int]
     stride: Sequence[int]
     padding: Sequence[int]
     dilation: int
     rings: Sequence[float]
+
+
+@dataclass(eq=False)
+class Conv(Step):
+    """The arguments of `ops.steerable_conv`."""
+
+    role = "conv"
+    source: Fields
+    target: Fields
+    window: Window
     groups: int
+    weight: Tensor
+    bias: Tensor | None
+    offset: Tensor | None = None  # in place of the bias: a number to add to each channel
     matrices: object = None  # what the chains last made of the weight. The kernel checks them.
 
     @property
     def options(self) -> tuple[Any, ...]:
-        geometry = self.kernel_size, self.stride, self.padding, self.dilation
-        return self.source.name, self.target.name, *geometry, self.rings
+        return self.source.name, self.target.name, *self.window
 
     def run(self, x: Tensor) -> Tensor:
         options: Any = *self.options, self.groups

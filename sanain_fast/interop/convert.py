@@ -99,7 +99,7 @@ def _convert(module: nn.Module, fates: dict[type, Any]) -> None:
 def _follow_weights(module: nn.Module) -> None:
     """Even a layer that is left to the peer must not lag behind those that we run."""
     if not isinstance(module, Expanding):
-        kind = type(module)
+        kind: type = type(module)
         base = next(each for each in kind.__mro__ if each.__module__.startswith(_PEERS))
         mixed = _mixed(Expanding, base)
         # A user's subclass stays in front, so that its own methods still run.

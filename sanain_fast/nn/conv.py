@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sanain_fast import ops
 from sanain_fast._checks import per_axis, whole_number
 from sanain_fast.fusion.plan import run_steps
-from sanain_fast.fusion.steps import Conv, Fields, Step
+from sanain_fast.fusion.steps import Conv, Fields, Step, Window
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
@@ -157,9 +157,10 @@ class SteerableConv(_Conv):
     def _steps(self, second_input: bool) -> Sequence[Step] | None:
         if second_input or (self.bias is not None and self.bias.ndim > 1):
             return None
-        tensors = self.weight, self.bias, None
-        options = self.kernel_size, self.stride, self.padding, self.dilation, self._numbers
-        return [Conv(self._fields, self._target_fields, *tensors, *options, self.groups)]
+        window = Window(self.kernel_size, self.stride, self.padding, self.dilation, self._numbers)
+        return [
+            Conv(self._fields, self._target_fields, window, self.groups, self.weight, self.bias)
+        ]
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.

@@ -31,8 +31,9 @@ class Sequential(Block, nn.Sequential):
     def __init__(self, *layers: Any) -> None:
         super().__init__(*layers)
         for before, after in pairwise(flattened(self)):
-            typed = isinstance(before, SteerableLayer) and isinstance(after, SteerableLayer)
-            if typed and not same_channels(before.out_type, after.in_type):
+            if not (isinstance(before, SteerableLayer) and isinstance(after, SteerableLayer)):
+                continue
+            if not same_channels(before.out_type, after.in_type):
                 raise ValueError(
                     f"{type(after).__name__} takes {after.in_type}, but the "
                     f"{type(before).__name__} before it gives {before.out_type}"

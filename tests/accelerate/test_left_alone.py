@@ -46,12 +46,15 @@ def test_a_forced_backend_takes_any_size():
     assert len(calls) == 2
 
 
-def test_in_eval_the_stored_filter_serves_until_the_weights_change():
-    fast, x = sf.accelerate(block(bias=False)[0].eval()), torch.randn(1, 32, 4, 4)
+def test_in_eval_a_dense_filter_is_made_when_needed_and_serves_until_the_weights_change():
+    fast, x = sf.accelerate(block(bias=False)[0]), torch.randn(1, 32, 4, 4)
     expansions = []
     fast.basisexpansion.register_forward_hook(lambda *_: expansions.append(None))
+    fast.eval()
+    assert not expansions
     with torch.no_grad():
         y = call(fast, x)
-        assert not expansions
+        assert call(fast, x).equal(y) and len(expansions) == 1
         fast.weights.data.mul_(2)
         torch.testing.assert_close(call(fast, x), 2 * y)
+    assert len(expansions) == 2

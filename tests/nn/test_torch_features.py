@@ -159,19 +159,22 @@ def test_parameters_can_be_swapped_after_a_pass(mode):
     x = torch.randn(1, fields.channels, 4, 4)
     with mode():
         before, _, expected = (each(x).detach() for each in (net, net, other))
-    assert conv_call._kept_for(net[0].weight).matrices is not None
+    if mode is torch.enable_grad:
+        assert conv_call._kept_for(net[0].weight).matrices is not None
+    else:
+        ((plan,),) = (found.values() for _, found in net._memo.by_mode.values())
+        assert plan._graph.nodes[1].step.matrices is not None
     torch.utils.swap_tensors(net[0].weight, other[0].weight)
     with mode():
         assert net(x).equal(expected) and other(x).equal(before)
 
 
 def test_kept_matrices_go_with_their_weight():
-    fields = snn.FieldType("C8", 2)
+    fields = snn.FieldType("C8", 28)
     net = snn.Sequential(snn.SteerableConv(fields, fields, 3))
     gc.collect()
     count = len(conv_call._KEPT)
-    with torch.no_grad():
-        net(torch.randn(1, fields.channels, 4, 4))
+    net(torch.randn(1, fields.channels, 4, 4))
     assert len(conv_call._KEPT) == count + 1
     del net
     assert len(conv_call._KEPT) == count

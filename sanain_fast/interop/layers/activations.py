@@ -43,6 +43,7 @@ class Pointwise(Layer):
     """`ReLU`, `ELU` and `PointwiseNonLinearity`. Alone, each is already one call to torch."""
 
     _joins = _waits = True
+    _least_work = 150_000  # that of the norms and pools, whose op it would share
 
     def _prepare(self) -> None:
         if hasattr(self, "_function"):

@@ -187,8 +187,10 @@ class Conv(Layer, Expanding):
     def _described(self) -> Sequence[Step] | None:
         if self._fields is None or self.padding_mode != "zeros":
             return None
-        _, _, *options = self._options(per_axis(self.padding, self._ndim))
-        return [steps.Conv(*self._fields, *self._operands(), *options, self.groups)]
+        stride, padding = (per_axis(each, self._ndim) for each in (self.stride, self.padding))
+        window = steps.Window(self.kernel_size, stride, padding, self.dilation, self._form.rings)
+        source, target = self._fields
+        return [steps.Conv(source, target, window, self.groups, *self._operands())]
 
     def _sources(self) -> list[Tensor]:
         """Its sampled bases are left out. They are read again only when a checkpoint is loaded."""
