@@ -1,45 +1,89 @@
-"""The benchmark's models, made thin and given small inputs, match their peers."""
+"""The benchmark's models, made thin and given small inputs, match their peers.
+
+No backend is forced. In float32, some ReLU's input may lie within rounding of zero, and then its
+gradient goes either way, in the peer too. So such models are also compared in float64.
+"""
 
 import pytest
 import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import TOLERANCE, assert_same_state, call, same_masks, shaken, trained
+from tests.accelerate.pairs import (
+    TOLERANCE,
+    assert_same,
+    assert_same_state,
+    evaluate,
+    same_masks,
+    shaken,
+)
+from tests.accelerate.peers import Peer
 from tests.accelerate.published import MODELS
 from tests.harness import relative_error
 
 # The others are slow to build: escnn takes minutes over some of their bases, the first time.
 QUICK = ["gated SO(2) stack", "C8 about one axis", "U-Net, e2cnn"]
+SMOOTH = ["SO(2) Fourier stack", "gated SO(2) stack", "SO(3) ResNet"]
+
+
+def tiered(names):
+    return [pytest.param(name, marks=[] if name in QUICK else pytest.mark.full) for name in names]
+
+
+class WithElu(Peer):
+    @property
+    def ReLU(self):
+        return self.ELU
+
+
+def on_each_users_routes(model, monkeypatch, compare):
+    """Call `compare(fast)` on the routes of large inputs, and then on those of small ones."""
+    fast = sf.accelerate(model)
+    with backends.record() as large, same_masks(model):
+        compare(fast)
+    assert large["steerable_conv", "native"]
+
+    monkeypatch.undo()  # of `any_size_gains`
+    fast = sf.accelerate(model.train())
+    with backends.record() as small, same_masks(model), same_masks(fast):
+        compare(fast)
+    assert small != large
+
+
+@pytest.mark.parametrize("name", tiered(MODELS))
+def test_the_gradient_of_every_input_and_every_parameter_matches(name, monkeypatch, request):
+    case, dtype = MODELS[name], torch.float32 if name in SMOOTH else torch.float64
+    model = shaken(case.build(thinner=8)).to(dtype)
+    request.addfinalizer(model.float)  # the peers share their bases among all models
+    for layer in model.children():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+            layer.float()  # the peers' `GroupPooling` always gives float32
+
+    def compare(fast):
+        for x in torch.randn(2 if name in QUICK else 3, *case.small, dtype=dtype):
+            assert_same(fast, model, x)
+
+    on_each_users_routes(model, monkeypatch, compare)
 
 
 def outcome(model, x):
-    y = call(model, x := x.clone().requires_grad_())
-    to_x, *grads = torch.autograd.grad(y.sin().sum(), [x, *trained(model).values()])
+    y, to_x, *grads = evaluate(model, x)
     return y, to_x, torch.cat([grad.flatten() for grad in grads])
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.full) for n in MODELS]
-)
-def test_outputs_and_gradients_match(name):
-    """On some inputs a ReLU of the ResNet-50 is within rounding of zero, and its gradient goes
-    either way, in the peer too. A wrong gradient would show on every input."""
-    case = MODELS[name]
-    model, x = shaken(case.build(thinner=8)), torch.randn(case.small)
-    fast = sf.accelerate(model)
-    inputs = [x, *(torch.randn_like(x) for _ in range(4 if "ResNet-50" in name else 0))]
-    for training in (True, False):
-        gradient_errors = []
+@pytest.mark.parametrize("name", tiered(name for name in MODELS if name not in SMOOTH))
+def test_outputs_and_gradients_match_in_float32(name, monkeypatch):
+    """The ResNet-50 has so many ReLUs that one input in four meets a kink, so it gets ELUs."""
+    case, deep = MODELS[name], "ResNet-50" in name
+    if deep:
+        case = case._replace(peer=WithElu(case.peer.name))
+    model, inputs = shaken(case.build(thinner=8)), torch.randn(5 if deep else 1, *case.small)
+
+    def compare(fast):
         for x in inputs:
-            model.train(), fast.train()  # the filters that `eval()` stores serve one backward pass
-            with backends.record() as calls:
-                found = outcome(fast.train(training), x)
-            assert calls["steerable_conv", "native"]
-            with same_masks(model):
-                true = outcome(model.train(training), x)
-            output_error, *others = map(relative_error, found, true)
-            assert output_error <= TOLERANCE
-            gradient_errors.append(max(others))
-            assert_same_state(fast, model)
-        assert min(gradient_errors) <= TOLERANCE
+            for training in (True, False):
+                found, true = outcome(fast.train(training), x), outcome(model.train(training), x)
+                assert max(map(relative_error, found, true)) <= TOLERANCE
+                assert_same_state(fast, model)
+
+    on_each_users_routes(model, monkeypatch, compare)

@@ -11,6 +11,8 @@ from tests.accelerate.pairs import accelerated, assert_same, conv, fields, route
 from tests.harness import running_on
 
 IRREPS = {"C4": [(1,), (2,)], "C8": [(1,), (3,)], "D4": [(1, 1), (1, 0)], "SO2": [(1,), (2,)]}
+# Training magnifies their rounding errors a thousandfold, in escnn too, so they train in float64.
+ILL_CONDITIONED = [("D4", 2)]
 
 
 def random_conv(rng, group, source, target, groups, stride):
@@ -85,7 +87,7 @@ def train(model, optimizer, batches):
         *(pytest.param("O", seed, marks=pytest.mark.full) for seed in range(2)),
     ],
 )
-def test_matches_before_and_after_20_steps(group, seed):
+def test_matches_before_and_after_20_steps(group, seed, request):
     model = random_network(random.Random(f"{group} {seed}"), group)
     sizes = (4, 6, 4) if group == "O" else (16, 16 + seed)
     fast, ran = accelerated(model, *sizes)
@@ -94,12 +96,14 @@ def test_matches_before_and_after_20_steps(group, seed):
 
     start = fast[0].weights.detach().clone()
     *batches, x = torch.randn(21, 2, model.in_type.size, *sizes)
+    dtype = torch.float64 if (group, seed) in ILL_CONDITIONED else torch.float32
+    request.addfinalizer(model.float)  # escnn shares its bases among all models
     with running_on("native"):
-        for each in (model, fast):
+        for each in (model.to(dtype), fast.to(dtype)):
             if seed == 1:  # without a larger eps, Adam takes whole steps along rounding noise
                 optimizer = torch.optim.Adam(each.parameters(), 2e-3, eps=1e-4)
             else:
                 optimizer = torch.optim.SGD(each.parameters(), 2e-3, 0.9, weight_decay=1e-3)
-            train(each, optimizer, batches)
-        assert_same(fast, model, x)
+            train(each, optimizer, [batch.to(dtype) for batch in batches])
+        assert_same(fast.float(), model.float(), x)
     assert (fast[0].weights - start).abs().max() > 1e-3
