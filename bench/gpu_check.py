@@ -151,7 +151,8 @@ def run_stage(stage: str, units: Units, args: argparse.Namespace, last: bool) ->
     passed = (row for row in read(args.out) if row.get("status") == "passed")
     done = {row["unit"] for row in passed if row["stage"] == stage != "build"}
     waiting = [unit for unit in units if unit not in done]
-    env = os.environ | {"PYTHONPATH": str(args.site), "PYTHONUNBUFFERED": "1"}
+    paths = f"{args.site}{os.pathsep}{ROOT}"  # the installed package, and then bench/
+    env = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
     env["XDG_CACHE_HOME"] = str(args.site / "cache")  # keeps these choices from the user's own
     if args.tiny:
         interpret = "1" if stage in ("routes", "ops") else "0"

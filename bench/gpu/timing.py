@@ -20,9 +20,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from workloads import WORKLOADS, ChannelsLast, build, input_shape
 
 import sanain_fast as sf
+from bench.speed.workloads import WORKLOADS, ChannelsLast, build, input_shape
 from sanain_fast.cli import _diagnosis as diagnosis
 from sanain_fast.nn import FieldType, SteerableConv
 from sanain_fast.nn.backbone import Backbone
