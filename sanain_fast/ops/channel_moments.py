@@ -25,7 +25,7 @@ class ChannelMoments(Spec):
     op = "_channel_moments"
     parameters = "Tensor x"
     returns = "(Tensor, Tensor)"
-    constant_outputs = 1  # a kernel's backward pass is given only these
+    constant_outputs = 1  # a copy of the moments, which the backward pass reads
 
     def check(self) -> None:
         checks.features("x", self.x)

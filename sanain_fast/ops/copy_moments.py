@@ -1,8 +1,6 @@
 """The op `copy_moments`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -26,8 +24,7 @@ def copy_moments(outputs: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor
         In float32 or wider: the mean and the variance over copies, each [batch, classes], and
         the cross-entropy of that mean, [batch], which is empty without a target.
     """
-    mean, variance, cross_entropy = _call(outputs, target)
-    return mean, variance, cross_entropy
+    return _call(outputs, target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +34,7 @@ class CopyMoments(Spec):
     op = "copy_moments"
     parameters = "Tensor outputs, Tensor? target"
     returns = "(Tensor, Tensor, Tensor)"
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 1, "target": 0}
+    batch_axes = {"x": 1, "target": 0}
 
     target: Tensor | None
 

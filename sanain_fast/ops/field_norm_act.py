@@ -1,8 +1,8 @@
 """The op `field_norm_act`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -53,8 +53,7 @@ def field_norm_act(
         empty unless they were computed.
     """
     tensors = (x, weight, bias, mean, variance, residual)
-    y, statistics = _call(*tensors, field, normalize, eps, activation, samples, pool)
-    return y, statistics
+    return _call(*tensors, field, normalize, eps, activation, samples, pool)
 
 
 def check_options(
@@ -97,7 +96,7 @@ class FieldNormAct(Spec):
     )
     returns = "(Tensor, Tensor)"
     constant_outputs = 1
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "residual": 0}
+    batch_axes = {"x": 0, "residual": 0}
     positive = ("variance",)
 
     weight: Tensor | None

@@ -73,7 +73,7 @@ class NormConv(Spec):
         return self.conv(activated).reference(), statistics
 
 
-class _TwoOrOne(Op[NormConv]):
+class _FusedWherePossible(Op[NormConv]):
     fused: Callable[[NormConv], Any]
 
     def _call(self, x: Tensor, *rest: Any) -> Any:
@@ -98,5 +98,5 @@ class _TwoOrOne(Op[NormConv]):
         return second.run(spec.conv(activated)), statistics
 
 
-OP = _TwoOrOne(NormConv)
+OP = _FusedWherePossible(NormConv)
 norm_conv = OP.call

@@ -52,7 +52,7 @@ def steerable_conv(
 
 
 def size_and_shape(kernel_size: int | Sequence[int]) -> tuple[int, Sequence[int]]:
-    """The schemas take one size, and last a shape that replaces it unless it is empty."""
+    """Return the schemas' `kernel_size` and `shape`. A shape overrides the size."""
     return (0, kernel_size) if isinstance(kernel_size, Sequence) else (kernel_size, ())
 
 
@@ -170,7 +170,7 @@ def check_operands(conv: SteerableConv, bias: Tensor | None, transposed: bool) -
 
 
 def irregular(spec: SteerableConv) -> str | None:
-    """The obstacle of a route that joins all pairs of fields by a square or a cube."""
+    """The obstacle of a route that needs one group, and the same kernel size on every axis."""
     if spec.groups > 1:
         return "it takes no groups"
     return "it takes no kernel that differs by axis" if len(set(spec.basis.shape)) > 1 else None

@@ -1,8 +1,6 @@
 """The op `unwarp_moments`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -16,7 +14,7 @@ def unwarp_moments(outputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     """Undo `warp_copies`, and reduce the copies that see each pixel.
 
     A pixel that every copy has stretched out of its frame takes the values at their nearest edges.
-    It passes no gradient, since nothing there was computed for it.
+    It sends back no gradient, since nothing there was computed for it.
 
     Args:
         outputs: [copies, batch, channels, *spatial].
@@ -25,8 +23,7 @@ def unwarp_moments(outputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The mean and the variance, each [batch, channels, *spatial] in float32 or wider.
     """
-    mean, variance = _call(outputs, scale)
-    return mean, variance
+    return _call(outputs, scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +33,7 @@ class UnwarpMoments(Spec):
     op = "unwarp_moments"
     parameters = "Tensor outputs, Tensor scale"
     returns = "(Tensor, Tensor)"
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 1, "scale": 1}
+    batch_axes = {"x": 1, "scale": 1}
     positive = ("scale",)
 
     scale: Tensor

@@ -1,8 +1,7 @@
 """The op `upsample`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -31,7 +30,7 @@ def upsample(x: Tensor, size: Sequence[int], mode: str, skip: Tensor | None = No
 class Upsample(Spec):
     op = "upsample"
     parameters = "Tensor x, Tensor? skip, SymInt[] size, str mode"
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "skip": 0}
+    batch_axes = {"x": 0, "skip": 0}
     residuals = ("skip",)
 
     skip: Tensor | None

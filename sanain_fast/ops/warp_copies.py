@@ -1,8 +1,6 @@
 """The op `warp_copies`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -31,7 +29,7 @@ def warp_copies(x: Tensor, scale: Tensor, fill: str = "zeros") -> Tensor:
 class WarpCopies(Spec):
     op = "warp_copies"
     parameters = 'Tensor x, Tensor scale, str fill="zeros"'
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "scale": 1}
+    batch_axes = {"x": 0, "scale": 1}
     positive = ("scale",)
 
     scale: Tensor

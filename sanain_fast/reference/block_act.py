@@ -13,7 +13,7 @@ from sanain_fast.reference._scale_shift import FUNCTIONS, by_pixel, scale_shift,
 from sanain_fast.reference._tensors import constant, split_axis
 
 KINDS = ("each", "gate", "norm", "length", "max")  # as `Kind` in csrc/api/block_act.h
-TINY_SQUARE = 1e-20  # a vector with no larger a square has no direction
+TINY_SQUARE = 1e-20  # a vector whose squared length is at most this has no direction
 
 
 class Block(NamedTuple):
@@ -61,7 +61,7 @@ class Plan:
 
     @cached_property
     def batches(self) -> list[list[int]]:
-        """The blocks' numbers, with those together that differ only in what they read."""
+        """The blocks' numbers, grouped by kind, size and function. A group runs at once."""
         found: dict[tuple[str, int, str], list[int]] = {}
         for index, block in enumerate(self.blocks):
             found.setdefault((block.kind, block.size, block.function), []).append(index)

@@ -11,27 +11,14 @@ from torch import Tensor
 
 from sanain_fast.reference._tensors import constant, split_axis, wide
 from sanain_fast.steerable.basis import Basis
-from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Representation
 
 MAX_DENSE_SIZE = 2**23  # of a basis that is tabulated as dense filters
 
 
-def _invariant(field: Representation) -> Array:
-    return field.invariant
-
-
 def invariant_direction(like: Tensor, field: Representation) -> Tensor:
     """Return [field size]: how much of a bias or a mean each channel takes."""
-    return constant(like, _invariant, field)
-
-
-def _to_irreps(field: Representation) -> Array:
-    return field.to_irreps
-
-
-def _stencils(basis: Basis) -> Array:
-    return basis.stencils
+    return constant(like, getattr, field, "invariant")
 
 
 def _coupling_entries(basis: Basis, column: int) -> NDArray[Any]:
@@ -52,9 +39,9 @@ def _blocks_by_factors(weight: Tensor, basis: Basis) -> Tensor:
     coupled = weight.new_zeros(*weight.shape[:2], int(np.prod(shape)))
     terms = weight.index_select(2, filters) * factors
     coupled = coupled.scatter_add(2, places.expand_as(terms), terms)
-    left, right = (constant(weight, _to_irreps, field) for field in (basis.target, basis.source))
+    left, right = (constant(weight, getattr, f, "to_irreps") for f in (basis.target, basis.source))
     mixed = torch.einsum("oiabs,at,bu->oitus", split_axis(coupled, 2, shape), left, right)
-    return torch.tensordot(mixed, constant(weight, _stencils, basis), dims=1)
+    return torch.tensordot(mixed, constant(weight, getattr, basis, "stencils"), dims=1)
 
 
 def expand_filter(weight: Tensor, basis: Basis) -> Tensor:

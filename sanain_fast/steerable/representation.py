@@ -247,14 +247,6 @@ def _digested(group: Group[Any], parts: Parts) -> Representation:
     return _known(group, digest, parts, Pointwise.CHANNELS if reorders else Pointwise.NONE)
 
 
-def changed_basis(field: Representation, change: Array) -> Representation:
-    """Return the field whose channels are an orthogonal matrix times those of this one."""
-    if np.allclose(change, np.eye(field.size), rtol=0, atol=1e-12):
-        return field
-    parts = [(irrep, tidy(rows @ change.T)) for irrep, rows in field.parts]
-    return _digested(field.group, _trivial_first(field.group, parts))
-
-
 def from_action(group: Group[Any], action: Array) -> Representation:
     """Return the representation with these orthogonal matrices at the group's quadrature.
 

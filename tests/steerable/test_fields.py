@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from sanain_fast.nn import FieldType, SteerableConv
-from sanain_fast.steerable.representation import Pointwise, changed_basis, representation
+from sanain_fast.steerable.representation import Pointwise, representation
 
 
 @pytest.mark.parametrize(
@@ -90,16 +90,6 @@ def test_restriction_keeps_the_channels(fields, subgroup):
     last = "C1" + "z" * (after.group.ndim - 2)
     assert smaller.restrict(last) == fields.restrict(last)
     assert fields.restrict(fields.group) == fields
-
-
-def test_a_change_of_basis_moves_the_channels():
-    field = representation("D3.trivial+regular")
-    random, motions = np.random.default_rng(0), field.group.probes()
-    shuffle, turn = random.permutation(np.eye(7)), np.linalg.qr(random.normal(size=(7, 7)))[0]
-    for change, pointwise in ((shuffle, Pointwise.CHANNELS), (turn, Pointwise.NONE)):
-        changed = changed_basis(field, change)
-        assert np.allclose(changed.matrices(motions), change @ field.matrices(motions) @ change.T)
-        assert changed.pointwise is pointwise
 
 
 def test_equal_types_compare_equal_however_they_are_written():

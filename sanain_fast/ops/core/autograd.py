@@ -1,4 +1,4 @@
-"""How two functions on real memory become one that is differentiable and traceable.
+"""How a kernel's forward and backward function become one that torch can differentiate and trace.
 
 They are registered as a pair of private, opaque ops, whose fakes take their shapes from the
 reference.
@@ -135,7 +135,7 @@ def _kernel_gradients(
     needs: Sequence[bool],
     args: Sequence[Any],
 ) -> Iterator[Tensor | None]:
-    """An opaque op must not return its own input, so a residual's gradient goes around it."""
+    """A residual's gradient is the result's. An op must not return its input, so this does."""
     shared = [name in pair.spec.residuals for name in pair.names]
     own = [need and not residual for need, residual in zip(needs, shared, strict=True)]
     flops.tell_counters()
@@ -146,7 +146,7 @@ def _kernel_gradients(
 def _reference_gradients(
     spec: Spec, needed: Sequence[str], grads: Sequence[Tensor]
 ) -> Sequence[Tensor | None]:
-    """The kernels take one gradient at a time, and their results cannot be differentiated."""
+    """For a batch of gradients or a second derivative, neither of which the kernels can give."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # A view gives each argument its own node, even if one is computed from another.

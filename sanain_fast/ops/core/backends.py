@@ -15,7 +15,7 @@ NAMES = ("auto", "native", "triton", "reference")
 
 class _Block(NamedTuple):
     backend: str
-    around: list[Checkpoint]  # these enter the block again by themselves
+    around: list[Checkpoint]  # that contain the block, so their recomputation enters it anyway
 
 
 _block: ContextVar[_Block | None] = ContextVar("sanain_backend", default=None)

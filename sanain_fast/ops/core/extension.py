@@ -93,22 +93,18 @@ def working(tensor: Tensor) -> Tensor:
     return (tensor if tensor.dtype in _WORKING else tensor.float()).contiguous()
 
 
-def _stored_type(dtype: torch.dtype) -> torch.dtype:
-    return dtype if dtype in STORED else torch.float32
-
-
 def stored(tensor: Tensor) -> Tensor:
-    """The same for a feature map of the kernels that also take bfloat16."""
+    """Like `working`, but bfloat16 stays. It is for the maps of the kernels that take that type."""
     return (tensor if tensor.dtype in STORED else tensor.float()).contiguous()
 
 
 def as_stored(tensor: Tensor | None) -> Any:
-    """Return an argument for `call` that stays `stored`."""
+    """Return a `stored` tensor as a capsule, which `call` hands on without converting it."""
     return None if tensor is None else to_dlpack(stored(tensor))
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
-    """Call the module. Results must already be `working`; other tensors are made so."""
+    """Call a kernel on `working` tensors. One that it writes must be so already: see `empty`."""
 
     def convert(tensor: Tensor) -> Any:
         return to_dlpack(working(tensor) if tensor.is_floating_point() else tensor.contiguous())
@@ -133,4 +129,4 @@ def empty(like: Tensor, *shape: int) -> Tensor:
 
 def empty_map(like: Tensor, *shape: int) -> Tensor:
     """Return room for a result that is `stored`."""
-    return _room(like, shape, _stored_type(like.dtype))
+    return _room(like, shape, like.dtype if like.dtype in STORED else torch.float32)

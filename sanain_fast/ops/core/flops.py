@@ -27,7 +27,7 @@ def register(
         grads: object, constants: object, needs: Sequence[bool], *args: Any, out_val: object = None
     ) -> int:
         needed = set(compress(spec.tensor_names(), needs))
-        through_input = bool(needed - {"weight", "bias"})  # a fused norm's gradients go that way
+        through_input = bool(needed - {"weight", "bias"})  # a fused norm needs the input's too
         return (through_input + ("weight" in needed)) * of_forward(*args)
 
     _FORMULAS.update({forward.overloadpacket: of_forward, backward.overloadpacket: of_backward})

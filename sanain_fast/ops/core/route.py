@@ -44,8 +44,4 @@ class Route(Generic[AnySpec]):
         return self.obstacle(spec) or self.drawback(spec)
 
 
-def _by_definition(spec: Spec) -> Any:
-    return spec.reference()
-
-
-REFERENCE: Route[Any] = Route("reference", "reference", _by_definition, rank=100)
+REFERENCE: Route[Any] = Route("reference", "reference", lambda spec: spec.reference(), rank=100)

@@ -1,8 +1,6 @@
 """The arguments that fold a batch norm and a residual sum into a nonlinearity."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
@@ -16,7 +14,7 @@ PARAMETERS = "Tensor x, Tensor? scale, Tensor? shift, Tensor? residual"
 class ScaleShift(Spec):
     """An op that reads x as x · scale + shift + residual, with one scale and shift a channel."""
 
-    batch_axes: ClassVar[Mapping[str, int]] = {"x": 0, "residual": 0, "gates": 0}
+    batch_axes = {"x": 0, "residual": 0, "gates": 0}
 
     scale: Tensor | None
     shift: Tensor | None

@@ -9,7 +9,8 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.native import block_act
-from sanain_fast.ops.native.scale_shift import by_pixel, few_pixels
+from sanain_fast.ops.native.scale_shift import few_pixels
+from sanain_fast.reference._scale_shift import by_pixel
 
 
 def forward(spec: ChannelMoments) -> tuple[Tensor, Tensor]:

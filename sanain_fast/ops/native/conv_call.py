@@ -158,7 +158,7 @@ def keep(weight: Tensor, tables: Tables | None, matrices: Any) -> None:
 
 
 def pays_to_round(fields_out: int) -> bool:
-    """Rounding the rows to pairs of bfloat16 costs about as much as 8 columns' products."""
+    """Whether to multiply in bfloat16. Rounding the rows costs about as much as 8 columns."""
     return fields_out >= 16
 
 

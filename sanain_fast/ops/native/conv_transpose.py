@@ -37,14 +37,13 @@ def backward(spec: ConvTranspose, back: Backward) -> Gradients:
     return found
 
 
-def _multiplies(spec: ConvTranspose) -> int:
-    return _conv(spec).harmonic_multiplies()
-
-
+run = kernel(
+    ConvTranspose, "native", forward, backward, multiplies=lambda s: _conv(s).harmonic_multiplies()
+)
 OP.add(
     extension.route(
         "harmonic",
-        kernel(ConvTranspose, "native", forward, backward, multiplies=_multiplies),
+        run,
         limits=lambda spec: _HARMONIC.obstacle(_conv(spec)),
         drawback=lambda spec: _HARMONIC.drawback(_conv(spec)),
     )

@@ -1,6 +1,6 @@
 """Other harmonic forms of the same convolution, and what each costs the C++ kernel.
 
-The kernel follows the tables of `steerable/harmonic.py`, with two liberties. A form may have more
+The kernel follows the tables of `steerable/harmonic.py`, with two extensions. A form may have more
 or fewer components than its field has channels. A row may be a sum of other rows, whose terms then
 have the stencil `OTHER_ROW`.
 """
@@ -47,7 +47,7 @@ def ordered_entries(form: HarmonicForm) -> list[Entry]:
 
 
 def trimmed(form: HarmonicForm) -> HarmonicForm:
-    """Drop the components that no row uses, unless they cost nothing but their copy."""
+    """Drop the components that no row uses. If `analyse` is the identity, it is free, and stays."""
     used = sorted({term.component for row in form.rows for term in row})
     if np.array_equal(form.analyse, np.eye(len(form.analyse))):
         return form
@@ -127,7 +127,7 @@ def three_multiplies(form: HarmonicForm) -> HarmonicForm:
 
 
 def _unweighted(count: int) -> tuple[tuple[Block, ...], tuple[Entry, ...]]:
-    """Return the blocks and entries that pass rows on as they are, given one weight of 1."""
+    """Return the blocks and entries that leave the rows as they are, given one weight of 1."""
     return (Block(1, 1),) * count, tuple(Entry(0, row, row, 1.0) for row in range(count))
 
 

@@ -7,7 +7,8 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.layer_norm import OP, LayerNorm
-from sanain_fast.ops.native.scale_shift import by_pixel, few_pixels
+from sanain_fast.ops.native.scale_shift import few_pixels
+from sanain_fast.reference._scale_shift import by_pixel
 
 
 def _call(spec: LayerNorm, *results: Tensor | None) -> None:

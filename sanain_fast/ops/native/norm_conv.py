@@ -34,8 +34,6 @@ def backward(spec: NormConv, back: Backward) -> Gradients:
     return {**grads, "x": outer["x"], "gain": outer["weight"], "shift": outer["bias"]}
 
 
-def _multiplies(spec: NormConv) -> int:
-    return spec.conv(spec.x).harmonic_multiplies()
-
-
-OP.fused = kernel(NormConv, "native", forward, backward, multiplies=_multiplies)
+OP.fused = kernel(
+    NormConv, "native", forward, backward, multiplies=lambda s: s.conv(s.x).harmonic_multiplies()
+)

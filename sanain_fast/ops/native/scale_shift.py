@@ -8,10 +8,7 @@ from sanain_fast.ops.core.autograd import Backward
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.core.scale_shift import ScaleShift
 from sanain_fast.ops.core.spec import Spec
-
-
-def by_pixel(x: Tensor) -> Tensor:
-    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+from sanain_fast.reference._scale_shift import by_pixel
 
 
 def few_pixels(spec: Spec) -> str | None:

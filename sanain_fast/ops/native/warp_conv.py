@@ -20,8 +20,4 @@ def run(spec: WarpConv) -> Tensor:
     return (stack_moments(y) if spec.moments else y).to(spec.x.dtype)
 
 
-def _obstacle(spec: WarpConv) -> str | None:
-    return steerable_conv.obstacle(spec.conv(spec.x))
-
-
-OP.add(extension.route("harmonic", run, limits=_obstacle))
+OP.add(extension.route("harmonic", run, limits=lambda s: steerable_conv.obstacle(s.conv(s.x))))
