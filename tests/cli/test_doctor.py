@@ -12,9 +12,10 @@ from sanain_fast.ops.warp_copies import OP
 
 OPS = (
     *("warp_copies", "warp_conv", "steerable_conv", "field_norm_act", "copy_moments"),
-    *("upsample", "unwarp_moments"),
+    *("upsample", "unwarp_moments", "channel_moments", "block_act", "fourier_act", "layer_norm"),
+    "pool",
 )
-ON_THE_CPU = ("conv_transpose", "channel_moments", "block_act", "fourier_act", "layer_norm", "pool")
+ON_THE_CPU = ("conv_transpose",)
 
 
 @pytest.fixture

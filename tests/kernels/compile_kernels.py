@@ -27,6 +27,7 @@ from triton.backends.compiler import GPUTarget
 with mock.patch("torch.library.register_fake"):
     import sanain_fast as sf
     from sanain_fast import ops
+    from sanain_fast.ops.block_act import Block, plan
     from sanain_fast.ops.core import registry
     from sanain_fast.ops.gpu import support
     from sanain_fast.ops.gpu.rows import passes
@@ -79,8 +80,40 @@ def dense(dtype):
         sum(unwarp_moments(meta(2, *shape, dtype=dtype), scale)).sum().backward()
 
 
+def mixed(dtype):
+    """The ops of the layers on mixed fields, at sizes that give small and large tiles."""
+    precise = torch.promote_types(dtype, torch.float32)
+
+    def inputs(channels):
+        x = meta(8, channels, 32, 32, dtype=dtype)
+        scale, shift = (meta(channels, dtype=precise) for _ in range(2))
+        return x, {"scale": scale, "shift": shift, "residual": torch.empty_like(x).requires_grad_()}
+
+    gated = [Block("gate", 16 + 2 * n, 2, "sigmoid", n) for n in range(16)]
+    for blocks in (
+        [Block("each", 0, 16, "elu"), *gated],
+        [Block("norm", n * n, 2 * n + 1, "softplus") for n in range(4)],
+        [Block("max", 24 * n, 24) for n in range(8)] + [Block("length", 0, 24)],
+    ):
+        x, before = inputs(max(block.source + block.size for block in blocks))
+        y = ops.block_act(x, plan(blocks), offset=meta(len(blocks), dtype=precise), **before)
+        y.sum().backward()
+    for size, samples, function in ((35, 60, "elu"), (7, 16, "relu"), (84, 160, "relu")):
+        (x, before), there = inputs(4 * size), meta(samples, size, dtype=precise).detach()
+        ops.fourier_act(x, there, there.T.contiguous(), function, **before).sum().backward()
+    for channels in (96, 35, 6144):
+        x, before = inputs(channels)
+        weight, bias = before["scale"], before["shift"]
+        ops.layer_norm(x, weight.detach(), weight, bias, 1e-5).sum().backward()
+        sum(ops.channel_moments(x)).sum().backward()
+    for shape in ((8, 64, 32, 32), (2, 35, 16, 16, 16)):
+        twos = [2] * (len(shape) - 2)
+        blur = {"taps": [0.1, 0.2, 0.4, 0.2, 0.1], "stride": twos, "margin": twos}
+        ops.pool(meta(*shape, dtype=dtype), window=twos, **blur).sum().backward()
+
+
 WORKLOADS = {name: partial(training_step, name) for name in INPUTS}
-WORKLOADS |= {"warps": warps, "dense": dense}
+WORKLOADS |= {"warps": warps, "dense": dense, "mixed": mixed}
 
 
 def precision(product):

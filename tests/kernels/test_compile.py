@@ -55,7 +55,7 @@ def assert_complete_and_fit(reports, precision):
 
 def test_each_kernel_once():
     """In exact float32, whose split operands need the most room."""
-    options = "--dtype float32 --no-tf32 --once --workload affnist warps dense"
+    options = "--dtype float32 --no-tf32 --once --workload affnist warps dense mixed"
     assert_complete_and_fit(compiled(90, *options.split()), "tf32x3")
 
 

@@ -8,9 +8,14 @@ from dataclasses import replace
 import torch
 
 from sanain_fast.cli import _diagnosis
+from sanain_fast.ops.block_act import Block, BlockAct, plan
+from sanain_fast.ops.channel_moments import ChannelMoments
 from sanain_fast.ops.core.registry import OPS
 from sanain_fast.ops.core.spec import listed
 from sanain_fast.ops.field_norm_act import FieldNormAct
+from sanain_fast.ops.fourier_act import FourierAct
+from sanain_fast.ops.layer_norm import LayerNorm
+from sanain_fast.ops.pool import Pool
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.warp_copies import WarpCopies
 from sanain_fast.steerable.basis import filter_basis
@@ -46,6 +51,38 @@ def reflected_volumes(dtype):
     return WarpCopies(leaf(2, 2, 3, 6, 5, dtype=dtype), scale, "reflect")
 
 
+def shared_gates(dtype):
+    """Gates of their own, a channel that is read twice, and a block that is wider than a warp."""
+    blocks = [Block("gate", 3 * n, 3, "silu", n // 2) for n in range(5)]
+    blocks += [Block("each", 14, 3, "tanh"), Block("length", 17, 40), Block("max", 17, 40)]
+    x, gates = leaf(2, 58, 5, 7, dtype=dtype), leaf(2, 4, 5, 7, dtype=dtype)
+    return BlockAct.parse(x, leaf(58), leaf(58), None, leaf(len(blocks)), gates, plan(blocks))
+
+
+def fourier(fields, size, samples, function):
+    def make(dtype):
+        there, back = (leaf(samples, size).detach() / size**0.5 for _ in range(2))
+        x = leaf(2, fields * size, 5, 7, dtype=dtype)
+        return FourierAct(x, leaf(fields * size), None, None, there, back.T, function)
+
+    return make
+
+
+def layer_norm(channels, pixels):
+    def make(dtype):
+        direction, weight, bias = (leaf(channels) for _ in range(3))
+        x = leaf(2, channels, pixels, dtype=dtype)
+        return LayerNorm(x, direction.detach(), weight, bias, 1e-5)
+
+    return make
+
+
+def pooled_volumes(dtype):
+    largest = [2, 1, 3], [1, 1, 2], [1, 0, 1], [1, 1, 2], True
+    x = leaf(2, 5, 4, 5, 9, dtype=dtype)
+    return Pool(x, *largest, [0.2, 0.5, 0.3], [2, 1, 3], [1, 2, 0])
+
+
 MORE = {
     "wide convolution": conv("C8.regular", 33, 70, 3, (1, 5, 4)),
     "pointwise convolution": conv("C8.regular", 9, 40, 1, (2, 5, 4)),
@@ -53,6 +90,13 @@ MORE = {
     "convolution of volumes": conv("O.regular", 2, 3, 3, (1, 3, 3, 4)),
     "max-pooled norm": max_pooled_norm,
     "reflected volumes": reflected_volumes,
+    "shared gates": shared_gates,
+    "small Fourier fields": fourier(7, 3, 8, "relu"),
+    "large Fourier fields": fourier(2, 84, 100, "sigmoid"),
+    "moments of odd channels": lambda dtype: ChannelMoments(leaf(3, 67, 50, dtype=dtype)),
+    "layer norm of odd channels": layer_norm(35, 41),
+    "layer norm on several warps": layer_norm(1032, 9),
+    "pooled volumes": pooled_volumes,
 }
 
 

@@ -106,7 +106,7 @@ def vote(threads, instruction, result, predicate, members):
 
 @executes("redux")
 def reduce_warp(threads, instruction, result, source, members):
-    if members % 2**32 != 2**32 - 1:
+    if (threads.read(members, "s32")[threads.active] != -1).any():
         raise NotImplementedError("only whole warps")
     ways = {"add": np.add, "min": np.fmin, "max": np.fmax}
     ways |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
