@@ -1,6 +1,6 @@
 """What becomes of each public class of the peers. Both use the same names."""
 
-from sanain_fast.fusion.deferred import InTurn
+from sanain_fast.fusion.scopes import InTurn
 from sanain_fast.interop.layers import (
     activations,
     blockwise,

@@ -4,15 +4,15 @@ escnn's linear layers hold their expanded weights as buffers when new and in `ev
 them in `train()`. These hooks ignore those entries, and expand the loaded weights instead.
 """
 
-from typing import Any
+from collections.abc import Callable
 
-from torch import nn
+from torch import Tensor, nn
 
 from sanain_fast.interop.layers.expanding import EXPANDED
 from sanain_fast.interop.layers.layer import Layer
 
 
-def _before_loading(layer: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+def _before_loading(layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     for name in EXPANDED:
         state.pop(prefix + name, None)
         if (stored := layer._buffers.get(name)) is not None:
@@ -23,16 +23,16 @@ def _before_loading(layer: nn.Module, state: dict[str, Any], prefix: str, *_: An
             buffer.data = buffer.contiguous()
 
 
-def _expand_again(layer: nn.Module, _: Any) -> None:
+def _expand_again(layer: nn.Module, _: object) -> None:
     if not layer.training:
         layer.train().eval()
 
 
-def _refresh(layer: Layer, _: Any) -> None:
+def _refresh(layer: Layer, _: object) -> None:
     layer._refresh()
 
 
-def _add_once(layer: nn.Module, hook: Any) -> bool:
+def _add_once(layer: nn.Module, hook: Callable[..., None]) -> bool:
     """Run a hook after every load, and tell whether it is new."""
     new = hook not in layer._load_state_dict_post_hooks.values()
     if new:

@@ -2,12 +2,11 @@
 
 import warnings
 from functools import cache
-from typing import Any
 
 from torch import nn
 
-from sanain_fast.fusion.deferred import InTurn, scoped
 from sanain_fast.fusion.plan import Block
+from sanain_fast.fusion.scopes import InTurn, scoped
 from sanain_fast.interop import checkpoints, peers
 from sanain_fast.interop.catalogue import COVERED, LEFT
 from sanain_fast.interop.copying import Model, copied, modules
@@ -73,23 +72,23 @@ def accelerate(model: Model) -> Model:
     return fast
 
 
-def _fates() -> dict[type, Any]:
+def _fates() -> dict[type, type | str]:
     """Return a mixin, or the reason that there is none, for each class of the loaded peers."""
-    fates: dict[type, Any] = {nn.Sequential: InTurn}
+    fates: dict[type, type | str] = {nn.Sequential: InTurn}
     for peer in peers.loaded():
         for fate, names in (*COVERED.items(), *LEFT.items()):
             fates |= {getattr(peer, name): fate for name in names if hasattr(peer, name)}
     return fates
 
 
-def _convert(module: nn.Module, fates: dict[type, Any]) -> None:
+def _convert(module: nn.Module, fates: dict[type, type | str]) -> None:
     if isinstance(module, Layer | InTurn | Scoped):
         return
     ancestry = type(module).__mro__
     base = next((kind for kind in ancestry if kind in fates), None)
     if base is None or isinstance(fates[base], str):
         raise Unsupported("we have no kernel for it" if base is None else fates[base])
-    own: list[Any] = [module, *ancestry[: ancestry.index(base)]]
+    own: list[object] = [module, *ancestry[: ancestry.index(base)]]
     changed = {name for owner in own for name in vars(owner) if callable(getattr(base, name, None))}
     if changed := changed - _HARMLESS:
         raise Unsupported(f"it overrides {', '.join(sorted(changed))} of {base.__name__}")
@@ -109,10 +108,10 @@ def _follow_weights(module: nn.Module) -> None:
 
 
 def _open_to_fusion(module: nn.Module) -> None:
-    kind: Any = type(module)
+    kind = type(module)
     is_users = not kind.__module__.startswith(_NOT_THE_USERS)
     if isinstance(module, Block) or (is_users and kind.forward is not nn.Module.forward):
-        module.__class__ = _scoped(kind)
+        module.__class__ = _scoped(kind)  # type: ignore[arg-type]
 
 
 _PEERS = tuple(f"{name}." for name in peers.NAMES)
@@ -126,6 +125,6 @@ def _mixed(front: type, kind: type) -> type:
 
 
 @cache
-def _scoped(kind: Any) -> type:
+def _scoped(kind: type[nn.Module]) -> type:
     members = {"__module__": kind.__module__, "forward": scoped(kind.forward)}
     return type(kind.__name__, (kind, Scoped), members)

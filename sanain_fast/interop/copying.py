@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -26,13 +26,13 @@ def modules(model: nn.Module) -> list[tuple[str, nn.Module]]:
     return list(found.values())
 
 
-def _is_constant(value: Any) -> bool:
+def _is_constant(value: object) -> bool:
     return type(value).__module__.startswith(_CONSTANT)
 
 
-def _reachable(model: nn.Module, skipped: Iterable[int]) -> Iterator[Any]:
+def _reachable(model: nn.Module, skipped: Iterable[int]) -> Iterator[object]:
     seen = set(skipped)
-    waiting: list[Any] = [model]
+    waiting: list[object] = [model]
     while waiting:
         if id(value := waiting.pop()) in seen:
             continue
@@ -57,7 +57,7 @@ def _rebound(function: FunctionType, cells: dict[int, CellType]) -> FunctionType
 
 def copied(model: Model) -> Model:
     tables = (vars(module).get(name) for _, module in modules(model) for name in _TABLES)
-    memo: dict[int, Any] = {id(table): table for table in tables}
+    memo: dict[int, object] = {id(table): table for table in tables}
     values = list(_reachable(model, memo))
     # A lambda that refers to the model would go on running the original, so it gets new cells.
     owned = {id(value) for value in values if isinstance(value, nn.Module | nn.Parameter)}

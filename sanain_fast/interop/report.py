@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from torch import nn
 
-from sanain_fast.fusion.deferred import InTurn, opened
 from sanain_fast.fusion.graph import Graph, is_unwatched
 from sanain_fast.fusion.joins import next_call
+from sanain_fast.fusion.scopes import InTurn, opened
 from sanain_fast.fusion.steps import Foreign
 from sanain_fast.interop import peers
 from sanain_fast.interop.copying import modules

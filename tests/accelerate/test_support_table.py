@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from torch import nn
 
-from sanain_fast.fusion.deferred import InTurn
+from sanain_fast.fusion.scopes import InTurn
 from sanain_fast.interop import convert
 from sanain_fast.interop.layers.conv import Conv
 from sanain_fast.interop.unsupported import Unsupported

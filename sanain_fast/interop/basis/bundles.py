@@ -19,6 +19,7 @@ from torch import Tensor
 from sanain_fast import ops
 from sanain_fast._cache import STORE
 from sanain_fast.interop.basis.factoring import Filters, Side, factored
+from sanain_fast.interop.types import Field
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.steerable.basis import Basis, Coupling, register
 from sanain_fast.steerable.group import Group
@@ -33,7 +34,7 @@ class Bundles:
     A slot that is left over holds a copy of another field, and has weights of zero.
     """
 
-    def __init__(self, fields: Sequence[Any], groups: int) -> None:
+    def __init__(self, fields: Sequence[Field], groups: int) -> None:
         kinds = [field.name for field in fields[: len(fields) // groups]]
         self.sizes = {field.name: field.size for field in fields}
         self.fields = Counter(kinds)  # of one group

@@ -9,11 +9,12 @@ equal but for the peer's rounding must be made equal, since only then are rows c
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sanain_fast.interop import peers
+from sanain_fast.interop.types import Field
 from sanain_fast.interop.unsupported import TOLERANCE, Unsupported
 from sanain_fast.steerable.basis import Coupling
 from sanain_fast.steerable.group import Array
@@ -28,7 +29,7 @@ class Side(NamedTuple):
     irreps: tuple[slice, ...]
 
     @classmethod
-    def of(cls, field: Any, is_input: bool) -> "Side":
+    def of(cls, field: Field, is_input: bool) -> "Side":
         sizes = peers.irrep_sizes(field)
         irreps = (slice(end - n, end) for n, end in zip(sizes, accumulate(sizes), strict=True))
         matrix = field.change_of_basis_inv if is_input else field.change_of_basis.T
@@ -38,7 +39,7 @@ class Side(NamedTuple):
 class Filters(NamedTuple):
     source: Side
     target: Side
-    sampled: Any  # [filter, target channel, source channel, *kernel]
+    sampled: Array  # [filter, target channel, source channel, *kernel]
 
 
 class _Block(NamedTuple):
@@ -71,7 +72,7 @@ def factored(families: Sequence[Filters]) -> tuple[Array, list[list[Coupling]]]:
     return table.reshape(-1, *kernel), by_family
 
 
-def _check(missed: Any, values: Array) -> None:
+def _check(missed: float, values: Array) -> None:
     if not missed < TOLERANCE * (norm := np.linalg.norm(values)):
         error = missed / max(norm, np.finfo(float).tiny)
         raise Unsupported(f"a harmonic form misses its filters by {error:.0e}")

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from sanain_fast.interop import peers
+from sanain_fast.interop.types import Element, Field, Space
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.steerable.group import Array, Group
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.representation import Representation, from_action
 
 
-def _group_like(space: Any) -> Group[Any]:
+def _group_like(space: Space) -> Group[Any]:
     """Return the one of our groups that a space's may be."""
     theirs = space.fibergroup
     if space.dimensionality == 3:
@@ -27,20 +28,21 @@ def _group_like(space: Any) -> Group[Any]:
     return group_named(f"D{theirs.order() // 2}" if mirrors else f"C{theirs.order()}")
 
 
-def _e2cnn_motion(space: Any, element: Any) -> Array:
+def _e2cnn_motion(space: Space, element: Element) -> Array:
     """An element is a number of turns, or of reflections, or a pair of both."""
     order, axis = space.fibergroup.order(), getattr(space, "axis", None)
+    numbers = np.atleast_1d(np.asarray(element, float))
     if axis is None:
-        mirrors, angle = 0, element if order < 0 else 2 * np.pi * element / order
+        mirrors, angle = 0, numbers[0] if order < 0 else 2 * np.pi * numbers[0] / order
     else:
-        mirrors, turns = element if isinstance(element, tuple) else (element, 0)
+        mirrors, turns = int(numbers[0]), numbers[1:].sum()
         angle = 4 * np.pi * turns / order + 2 * axis * mirrors
     cos, sin = np.cos(angle), np.sin(angle)
     return np.array([[cos, -sin], [sin, cos]]) * [1, (-1) ** mirrors]
 
 
 @cache
-def _same_group(space: Any) -> tuple[Group[Any], list[Any]]:
+def _same_group(space: Space) -> tuple[Group[Any], list[Element]]:
     """Return a space's group as ours, and its quadrature as the peer's elements."""
     theirs, group = space.fibergroup, _group_like(space)
     ours, _ = group.quadrature()
@@ -64,7 +66,7 @@ def _same_group(space: Any) -> tuple[Group[Any], list[Any]]:
 
 
 @cache
-def translated(space: Any, field: Any) -> Representation:
+def translated(space: Space, field: Field) -> Representation:
     """Return one of a peer's fields as ours, in the peer's channels, or raise `ValueError`."""
     group, elements = _same_group(space)
     return from_action(group, np.array([field.representation(element) for element in elements]))

@@ -1,14 +1,15 @@
 """A peer's filters between two kinds of field, as sums of our own basis filters."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from sanain_fast._cache import STORE
 from sanain_fast.interop import peers
+from sanain_fast.interop.types import FilterInfo
 from sanain_fast.interop.unsupported import TOLERANCE
 from sanain_fast.reference._tensors import constant
 from sanain_fast.steerable.basis import Basis, Ring, default_rings, filter_basis
@@ -31,7 +32,9 @@ def _change(fit: Fit) -> Array:
     return fit.change
 
 
-def fitted(source: str, target: str, filters: Any, infos: Any, dilation: int) -> Fit:
+def fitted(
+    source: str, target: str, filters: Array, infos: Iterable[FilterInfo], dilation: int
+) -> Fit:
     """Fit the peer's sampled `filters`, which `infos` describe, or raise `ValueError`."""
     size, rings = filters.shape[-1], _rings(infos)
     is_default = rings == default_rings(representation(source).group, size, dilation)
@@ -40,7 +43,7 @@ def fitted(source: str, target: str, filters: Any, infos: Any, dilation: int) ->
     return STORE.get(key, lambda: _solve(basis, filters), lambda fit: fit.change.nbytes)
 
 
-def _rings(infos: Any) -> tuple[Ring, ...]:
+def _rings(infos: Iterable[FilterInfo]) -> tuple[Ring, ...]:
     """Return the rings and cut-offs that are left in a sampled basis."""
     highest: dict[tuple[float, float], int] = {}
     for info in infos:
@@ -51,7 +54,7 @@ def _rings(infos: Any) -> tuple[Ring, ...]:
     return tuple(Ring(*ring, frequency) for ring, frequency in sorted(highest.items()))
 
 
-def _solve(basis: Basis, filters: Any) -> Fit:
+def _solve(basis: Basis, filters: Array) -> Fit:
     ours = basis.filters().reshape(len(basis), -1)
     theirs = filters.reshape(-1, ours.shape[1]).astype(np.float64)
     change = np.linalg.lstsq(ours.T, theirs.T, rcond=1e-6)[0].T

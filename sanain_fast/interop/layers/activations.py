@@ -1,7 +1,6 @@
 """The nonlinearities that act on single numbers: on channels, or on samples of a field."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,16 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.fusion import deferred, steps
-from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion import held, steps
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.layer import Layer, array
+from sanain_fast.interop.types import Function
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.field_norm_act import MAX_SAMPLES
+from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import representation
 
 _LARGEST_IN_REGISTERS = 31  # channels of an SO(2) field, for `field_norm_act`
-_FUNCTIONS: dict[Any, str] = {
+_FUNCTIONS: dict[Function, str] = {
     function: name
     for name in ("relu", "elu", "sigmoid", "tanh", "silu", "softplus")
     for home in (torch, F)
@@ -27,13 +28,13 @@ _FUNCTIONS: dict[Any, str] = {
 }
 
 
-def function_name(function: Any) -> str:
+def function_name(function: Function) -> str:
     if function not in _FUNCTIONS:
         raise Unsupported(f"our kernels do not have its function, {function}")
     return _FUNCTIONS[function]
 
 
-def _sampling(size: int, samples: int) -> Any:
+def _sampling(size: int, samples: int) -> tuple[Array, Array]:
     if size == 1:
         return np.ones((samples, 1)), np.full((1, samples), 1 / samples)
     return representation(f"SO2.regular{size // 2}").sampling(samples)
@@ -43,6 +44,7 @@ class Pointwise(Layer):
     """`ReLU`, `ELU` and `PointwiseNonLinearity`. Alone, each is already one call to torch."""
 
     _joins = _waits = True
+    _function: Function  # of a `PointwiseNonLinearity`
     _least_work = 150_000  # that of the norms and pools, whose op it would share
 
     def _prepare(self) -> None:
@@ -62,7 +64,7 @@ class Pointwise(Layer):
         return [steps.Activation(None, self._activation)]
 
     def _gains_on(self, input: Typed) -> bool:
-        return deferred.private(input) is not None and super()._gains_on(input)
+        return held.private(input) is not None and super()._gains_on(input)
 
 
 class OwnKernel(Layer):
@@ -85,7 +87,7 @@ class Fourier(OwnKernel):
     _least_work = 20_000
     A: Tensor
     Ainv: Tensor
-    _function: Any
+    _function: Function
 
     def _prepare(self) -> None:
         (samples, size), self._activation = self.A.shape, function_name(self._function)

@@ -1,36 +1,38 @@
 """The layers that treat each field as one vector: gates, lengths, maxima and reorderings."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.fusion import deferred
-from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion import held
+from sanain_fast.fusion.deferred import Deferring
+from sanain_fast.fusion.held import Typed
 from sanain_fast.interop import peers
 from sanain_fast.interop.layers.activations import OwnKernel, function_name
 from sanain_fast.interop.layers.layer import Layer, array, is_on_grid
+from sanain_fast.interop.types import Field, FieldType, Function
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.reference._tensors import constant
 from sanain_fast.reference._tracing import is_tracing
+from sanain_fast.steerable.group import Array
 
 
-def placed(fields: Any) -> list[tuple[Any, int]]:
+def placed(fields: FieldType) -> list[tuple[Field, int]]:
     """Return each field with its first channel."""
     return list(zip(fields, accumulate((field.size for field in fields), initial=0), strict=False))
 
 
-def ranks(keys: Sequence[Any]) -> list[int]:
+def ranks(keys: Sequence[int] | Sequence[tuple[int, int]]) -> list[int]:
     """The peers hand out their gates and biases to the fields in the order of their sizes."""
     order = sorted(range(len(keys)), key=keys.__getitem__)
     return sorted(range(len(keys)), key=order.__getitem__)
 
 
-def _indices(numbers: tuple[int, ...]) -> Any:
+def _indices(numbers: tuple[int, ...]) -> Array:
     return np.array(numbers)
 
 
@@ -71,9 +73,9 @@ class Gates(Blockwise):
     bias: Tensor
     drop_gates: bool
     gates_indices: Tensor
-    _contiguous: dict[Any, bool]
+    _contiguous: dict[Hashable, bool]
 
-    def _vector_size(self, field: Any) -> int:
+    def _vector_size(self, field: Field) -> int:
         return field.size
 
     def _blocks(self) -> list[Block]:
@@ -103,7 +105,7 @@ class Gates(Blockwise):
 
 
 class InducedGates(Gates):
-    def _vector_size(self, field: Any) -> int:
+    def _vector_size(self, field: Field) -> int:
         return peers.vector_size(field, "induced_gated")
 
 
@@ -112,8 +114,8 @@ class UniformGates(Blockwise):
 
     _gives_float32 = False
     bias: Tensor
-    gate_function: Any
-    rho_out: Any
+    gate_function: Function
+    rho_out: Field
 
     def _blocks(self) -> list[Block]:
         function, sizes = function_name(self.gate_function), peers.irrep_sizes(self.rho_out)
@@ -131,6 +133,7 @@ class UniformGates(Blockwise):
 class SeparateGates(Layer):
     """`GatedNonLinearity2`, which is given its gates as a tensor of their own."""
 
+    in_type: Sequence[FieldType]  # type: ignore[assignment]
     bias: Tensor
 
     def _prepare(self) -> None:
@@ -138,13 +141,13 @@ class SeparateGates(Layer):
         fields = zip(placed(self.out_type), self._biases, strict=True)
         self._plan = plan(Block("gate", at, f.size, "sigmoid", gate) for (f, at), gate in fields)
 
-    def forward(self, gates: Any, input: Typed) -> Typed:  # type: ignore[override]
+    def forward(self, gates: Typed, input: Typed) -> Typed:  # type: ignore[override]
         on_grid = all(map(is_on_grid, (gates, input), self.in_type))
         fits = on_grid and gates.tensor.dtype == input.tensor.dtype and self._gains(input.tensor)
         if is_tracing() or not fits:
-            return super(deferred.Deferring, self).forward(gates, input)
+            return super(Deferring, self).forward(gates, input)
         offset = picked(self.bias, self._biases)
-        y = ops.block_act(deferred.read(input), self._plan, offset=offset, gates=gates.tensor)
+        y = ops.block_act(held.read(input), self._plan, offset=offset, gates=gates.tensor)
         return self._wrapped(y.float())
 
 
@@ -154,9 +157,9 @@ class Lengths(Blockwise):
     _gives_float32 = False
     _least_work = 5_000
     log_bias: Tensor | None
-    _function: Any
+    _function: Function
 
-    def _vector_size(self, field: Any) -> int:
+    def _vector_size(self, field: Field) -> int:
         return field.size
 
     def _blocks(self) -> list[Block]:
@@ -177,7 +180,7 @@ class Lengths(Blockwise):
 
 
 class InducedLengths(Lengths):
-    def _vector_size(self, field: Any) -> int:
+    def _vector_size(self, field: Field) -> int:
         return peers.vector_size(field, "induced_norm")
 
 

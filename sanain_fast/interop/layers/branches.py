@@ -1,14 +1,14 @@
 """`MultipleModule`, which gives each kind of field to a layer of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sanain_fast.fusion import deferred
-from sanain_fast.fusion.deferred import Typed
-from sanain_fast.fusion.graph import is_unwatched
+from sanain_fast.fusion import held
+from sanain_fast.fusion.graph import children, is_unwatched
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.activations import Pointwise
 from sanain_fast.interop.layers.blockwise import (
@@ -17,11 +17,13 @@ from sanain_fast.interop.layers.blockwise import (
     GroupPool,
     LengthPool,
     Lengths,
+    Reshuffle,
     UniformGates,
     placed,
 )
 from sanain_fast.interop.layers.layer import is_on_grid
 from sanain_fast.interop.parts import Parts
+from sanain_fast.interop.types import FieldType
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.reference._tracing import is_tracing
@@ -29,12 +31,24 @@ from sanain_fast.reference._tracing import is_tracing
 _MERGING = Gates, UniformGates, Lengths, LengthPool, GroupPool, Pointwise
 
 
+class _Branching(nn.Module):
+    """What we use of a `BranchingModule`, whose tables go by the branches' labels."""
+
+    reshuffle_layer: Reshuffle | None
+    out_type: Mapping[str, FieldType]
+    _contiguous: Mapping[str, bool]
+
+
+class _Merging(nn.Module):
+    _labels: Sequence[Sequence[str]]  # those that each child takes
+
+
 class Branches(Blockwise):
     """If each branch is one nonlinearity, they are one call. Otherwise they run one by one."""
 
     _least_work = 20_000
-    branching: Any
-    merging: Any
+    branching: _Branching
+    merging: _Merging
 
     def _prepare(self) -> None:
         branching, shuffle = self.branching, self.branching.reshuffle_layer
@@ -56,8 +70,8 @@ class Branches(Blockwise):
         else:
             raise Unsupported("it sorts the fields within its branches")
 
-    def _layers(self) -> list[Any]:
-        return list(self.merging._modules.values())
+    def _layers(self) -> list[nn.Module]:
+        return children(self.merging)
 
     def _blocks(self) -> list[Block]:
         blocks, self._counts = [], []
@@ -67,6 +81,7 @@ class Branches(Blockwise):
                     Block("each", at, f.size, layer._activation) for f, at in placed(layer.in_type)
                 ]
             else:
+                assert isinstance(layer, Blockwise)
                 own = layer._listed
             at = self._channels[label]
             blocks += [
@@ -105,15 +120,15 @@ class Branches(Blockwise):
         usable = self._obstacle is None and self._in_order and self._is_plain()
         if not usable or is_tracing() or not is_on_grid(input, self.in_type):
             return super()._by_peer(input)
-        if not self._gains(deferred.like(input)):
+        if not self._gains(held.like(input)):
             return super()._by_peer(input)
-        parts, types = self._parts.split(deferred.read(input)), self.branching.out_type
+        parts, types = self._parts.split(held.read(input)), self.branching.out_type
         # A branch may overwrite its input, which autograd forbids for the parts of a split.
         given = {label: self._typed_copy(part, types[label]) for label, part in parts.items()}
         branches = zip(self._layers(), self.merging._labels, strict=True)
-        results = [deferred.read(layer(*map(given.get, labels))) for layer, labels in branches]
+        results = [held.read(layer(*map(given.get, labels))) for layer, labels in branches]
         return self._wrapped(torch.cat(results, 1).float())
 
-    def _typed_copy(self, x: Tensor, fields: Any) -> Any:
+    def _typed_copy(self, x: Tensor, fields: FieldType) -> Any:
         copy = x.clone(memory_format=torch.contiguous_format)
-        return deferred.wrapped(self._tensor_class, copy, fields)
+        return held.wrapped(self._tensor_class, copy, fields)

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.fusion import deferred, steps
-from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion import held, steps
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop import peers
 from sanain_fast.interop.basis.bundles import Bundled, Bundles, Family, bundled
@@ -24,10 +24,17 @@ from sanain_fast.interop.basis.fitted import Fit, fitted
 from sanain_fast.interop.layers.expanding import Expanding
 from sanain_fast.interop.layers.layer import Layer, array, per_axis
 from sanain_fast.interop.parts import cut
+from sanain_fast.interop.types import (
+    BasisExpansion,
+    FieldType,
+)
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.core.dispatch import first_fit
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
+from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import representation
+
+End = TypeVar("End")  # something about a convolution's input or output
 
 
 class Conv(Layer, Expanding):
@@ -48,7 +55,7 @@ class Conv(Layer, Expanding):
     padding_mode: str
     bias: Tensor | None
     bias_expansion: Tensor
-    basisexpansion: Any
+    basisexpansion: BasisExpansion
     _reversed_padding_repeated_twice: tuple[int, ...]
     _form: Fit | Bundled
 
@@ -81,7 +88,7 @@ class Conv(Layer, Expanding):
                 steps.Fields.of(fit.target, len(self.out_type)),
             )
 
-    def _filters(self, pair: tuple[str, str]) -> Any:
+    def _filters(self, pair: tuple[str, str]) -> Array:
         sampled = peers.sampled_basis(self.basisexpansion, pair).sampled_basis.detach().cpu()
         filters = sampled.float().numpy().reshape(*sampled.shape[:3], *self._kernel_shape())
         return filters.swapaxes(1, 2) if self._transposed else filters
@@ -89,16 +96,17 @@ class Conv(Layer, Expanding):
     def _kernel_shape(self) -> list[int]:
         return [self.kernel_size] * self._ndim
 
-    def _ordered(self, input: Any, output: Any) -> Any:
+    def _ordered(self, input: End, output: End) -> tuple[End, End]:
         """Return these as the source and the target of the convolution."""
         return (output, input) if self._transposed else (input, output)
 
-    def _fit(self, pair: tuple[str, str]) -> Any:
+    def _fit(self, pair: tuple[str, str]) -> Fit | None:
         with suppress(ValueError):
             ends = self._ordered(self.in_type, self.out_type)
             source, target = (translated(end.gspace, end.representations[0]).name for end in ends)
             infos = peers.sampled_basis(self.basisexpansion, pair).get_basis_info()
             return fitted(source, target, self._filters(pair), infos, self.dilation)
+        return None
 
     def _bundled(self, pairs: list[tuple[str, str]]) -> Bundled:
         inputs, outputs = _sides(self.in_type, True), _sides(self.out_type, False)
@@ -119,16 +127,17 @@ class Conv(Layer, Expanding):
         by_field = array(self.bias_expansion).reshape(len(self.out_type), len(invariant), -1)
         return np.allclose(by_field, by_field[:, :1] * invariant[:, None], atol=1e-7)
 
-    def _example(self, device: Any) -> SteerableConv:
+    def _example(self, device: torch.device | str) -> SteerableConv:
         """Return a call on an empty batch, for the dispatcher to judge."""
         with torch.no_grad():
             weight = self._our_weights().to(device)
-        options = *self._options([self.dilation * self.kernel_size] * self._ndim), self.groups
-        spec = SteerableConv.parse(weight, weight, None, *options)
+        window = self._window([self.dilation * self.kernel_size] * self._ndim)
+        ends = self._form.source, self._form.target
+        spec = SteerableConv.parse(weight, weight, None, *ends, *window, self.groups)
         x = weight.new_empty(0, spec.fields_in * spec.basis.source.size, *[1] * self._ndim)
         return replace(spec, x=x)
 
-    def _route_on(self, device: Any) -> tuple[str, str]:
+    def _route_on(self, device: torch.device | str) -> tuple[str, str]:
         spec = self._example(device)
         route = first_fit(OP.routes, spec, "auto")
         able = [other for other in OP.routes[: OP.routes.index(route)] if not other.obstacle(spec)]
@@ -143,10 +152,9 @@ class Conv(Layer, Expanding):
         pixels = x.numel() / x.shape[1] / self._inputs_an_output + 50
         return 0 if self._is_dense_on_cpu else pixels * self._filter_size
 
-    def _options(self, padding: Sequence[int]) -> tuple[Any, ...]:
-        form, stride = self._form, per_axis(self.stride, self._ndim)
-        ends = form.source, form.target
-        return *ends, self.kernel_size, stride, padding, self.dilation, form.rings
+    def _window(self, padding: Sequence[int]) -> steps.Window:
+        stride = per_axis(self.stride, self._ndim)
+        return steps.Window(self.kernel_size, stride, padding, self.dilation, self._form.rings)
 
     def _our_weights(self) -> Tensor:
         parts = cut(self.weights, [a * b * c for a, b, c in self._shapes], 0)
@@ -175,8 +183,8 @@ class Conv(Layer, Expanding):
 
     def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         x, padding = self._padded(x)
-        options: Any = *self._options(padding), self.groups
-        return ops.steerable_conv(x, weights, bias, *options)
+        source, target, window = self._form.source, self._form.target, self._window(padding)
+        return ops.steerable_conv(x, weights, bias, source, target, *window, self.groups)
 
     def _padded(self, x: Tensor) -> tuple[Tensor, list[int]]:
         """Return the input, and the zeros that are still to go around it."""
@@ -187,9 +195,7 @@ class Conv(Layer, Expanding):
     def _described(self) -> Sequence[Step] | None:
         if self._fields is None or self.padding_mode != "zeros":
             return None
-        stride, padding = (per_axis(each, self._ndim) for each in (self.stride, self.padding))
-        window = steps.Window(self.kernel_size, stride, padding, self.dilation, self._form.rings)
-        source, target = self._fields
+        (source, target), window = self._fields, self._window(per_axis(self.padding, self._ndim))
         return [steps.Conv(source, target, window, self.groups, *self._operands())]
 
     def _sources(self) -> list[Tensor]:
@@ -199,11 +205,11 @@ class Conv(Layer, Expanding):
     def _by_peer(self, input: Typed) -> Typed:
         if not self._accepts(input):
             return super()._by_peer(input)
-        return self._wrapped(self._dense(deferred.read(input), *self._dense_weights()))
+        return self._wrapped(self._dense(held.read(input), *self._dense_weights()))
 
     def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
         x, padding = self._padded(x)
-        convolve: Any = F.conv2d if self._ndim == 2 else F.conv3d
+        convolve: Callable[..., Tensor] = F.conv2d if self._ndim == 2 else F.conv3d
         return convolve(x, filters, bias, self.stride, padding, self.dilation, self.groups)
 
 
@@ -219,16 +225,19 @@ class TransposedConv(Conv):
             raise Unsupported("our kernels need an output_padding below the stride")
 
     def _convolve(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        target, source, *options = self._options(per_axis(self.padding, self._ndim))
-        more: Any = *options, self.groups, per_axis(self.output_padding, self._ndim)
-        return ops.conv_transpose(x, weights, bias, source, target, *more)
+        source, target = self._form.target, self._form.source
+        window = self._window(per_axis(self.padding, self._ndim))
+        extra = per_axis(self.output_padding, self._ndim)
+        return ops.conv_transpose(x, weights, bias, source, target, *window, self.groups, extra)
 
     def _dense(self, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
-        convolve: Any = F.conv_transpose2d if self._ndim == 2 else F.conv_transpose3d
+        convolve: Callable[..., Tensor] = (
+            F.conv_transpose2d if self._ndim == 2 else F.conv_transpose3d
+        )
         geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return convolve(x, filters, bias, *geometry)
 
 
-def _sides(fields: Any, is_input: bool) -> dict[str, Side]:
+def _sides(fields: FieldType, is_input: bool) -> dict[str, Side]:
     kinds = {field.name: field for field in fields}
     return {name: Side.of(field, is_input) for name, field in kinds.items()}

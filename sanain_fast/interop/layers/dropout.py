@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.fusion import deferred, steps
-from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion import held, steps
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.blockwise import Blockwise, placed, ranks
 from sanain_fast.interop.layers.layer import Layer
@@ -25,7 +25,7 @@ class Restriction(Layer):
         return []
 
     def _gains_on(self, input: Typed) -> bool:
-        return deferred.private(input) is not None
+        return held.private(input) is not None
 
 
 class Dropout(Restriction):

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sanain_fast.fusion import deferred
-from sanain_fast.fusion.deferred import Deferring, Typed
+from sanain_fast.fusion import held
+from sanain_fast.fusion.deferred import Deferring
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop import peers
+from sanain_fast.interop.types import FieldType
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.core import backends
 from sanain_fast.reference._tracing import is_tracing
@@ -22,8 +24,8 @@ from sanain_fast.steerable.group import Array
 class Layer(Deferring):
     """A subclass gives its steps in `_described`, or else computes its result in `_run`."""
 
-    in_type: peers.FieldType
-    out_type: peers.FieldType
+    in_type: FieldType
+    out_type: FieldType
     _obstacle: str | None = "it is not prepared yet"  # why the peer runs the layer, if it does
     # Our ops cost more to call than torch's. On a CPU, they win from about this much `_work` on.
     _least_work: float = 60_000
@@ -58,7 +60,7 @@ class Layer(Deferring):
         return self._work(x) >= self._least_work or backends.forced() != "auto"
 
     def _gains_on(self, input: Typed) -> bool:
-        return (self._joins and deferred.waits(input)) or self._gains(deferred.like(input))
+        return (self._joins and held.waits(input)) or self._gains(held.like(input))
 
     def _refresh(self) -> None:
         self._allow_waiting(peers.tensor_class(self))
@@ -75,13 +77,13 @@ class Layer(Deferring):
         """
         if is_tracing() or not is_on_grid(input, self.in_type):
             return False
-        return self._takes(deferred.like(input))
+        return self._takes(held.like(input))
 
     def _steps(self) -> Sequence[Step] | None:
         return None if self._obstacle else self._described()
 
     def _takes_steps(self, input: Typed) -> bool:
-        return self._accepts(input) and self._gains(deferred.like(input))
+        return self._accepts(input) and self._gains(held.like(input))
 
     def _can_follow(self, x: Tensor) -> bool:
         return self._takes(x) and self._fits(x.shape) and (self._joins or self._gains(x))
@@ -94,15 +96,15 @@ class Layer(Deferring):
             return self._by_peer(input)
         steps = self._described() if self._fits(input.shape) else None
         if steps is None:
-            return self._wrapped(self._run(deferred.read(input)))
+            return self._wrapped(self._run(held.read(input)))
         return self._by_steps(input, steps)
 
 
-def is_on_grid(input: Typed, fields: peers.FieldType) -> bool:
+def is_on_grid(input: Typed, fields: FieldType) -> bool:
     given = getattr(input, "type", None)
     if not (given is fields or given == fields) or getattr(input, "coords", None) is not None:
         return False
-    x = deferred.like(input)
+    x = held.like(input)
     return x.numel() > 0 and x.ndim == 2 + fields.gspace.dimensionality
 
 

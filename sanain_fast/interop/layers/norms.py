@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor
@@ -16,6 +16,9 @@ from sanain_fast.interop import peers
 from sanain_fast.interop.basis.fields import scalars_name
 from sanain_fast.interop.layers.layer import Layer
 from sanain_fast.interop.parts import Parts
+from sanain_fast.interop.types import (
+    Field,
+)
 from sanain_fast.interop.unsupported import Unsupported
 
 Rate = Tensor | float  # the weight of a batch in the running statistics
@@ -114,23 +117,26 @@ class DetachedNorm(Norm):
     momentum: float | None
     num_batches_tracked: Tensor
 
-    def _kind(self, field: Any) -> Hashable:
+    def _kind(self, field: Field) -> Hashable:
         """Return the name under which the peer keeps the state of such fields."""
         return peers.escaped(field)
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
+    def _map(self, kind: Hashable, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         """Return the scale and shift of one kind of field, as [2, field, channel].
 
         `moments` holds the mean and biased variance of `values` numbers, in the same shape.
         """
         raise NotImplementedError
 
-    def _held(self, kind: Hashable, what: str) -> Any:
+    def _state(self, kind: Hashable, what: str) -> Tensor:
+        return getattr(self, f"{kind}_{what}")
+
+    def _optional(self, kind: Hashable, what: str) -> Tensor | None:
         return getattr(self, f"{kind}_{what}", None)
 
     def _gain(self, kind: Hashable, variance: Tensor) -> Tensor:
         inverse = (variance + self.eps).rsqrt()
-        return self._held(kind, "weight") * inverse if self.affine else inverse
+        return self._state(kind, "weight") * inverse if self.affine else inverse
 
     def _prepare(self) -> None:
         self._parts = Parts((self._kind(field), field.size) for field in self.in_type)
@@ -161,19 +167,20 @@ class IIDNorm(DetachedNorm):
     _least_work = 30_000
     track_running_stats: bool
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
+    def _map(self, kind: Hashable, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
         # A field with no invariant part has no mean.
-        stored = mean, variance = self._held(kind, "running_mean"), self._held(kind, "running_var")
+        stored = mean, variance = [self._optional(kind, f"running_{n}") for n in ("mean", "var")]
         if moments is not None:
             variance = moments[1].mean(1, keepdim=True) * (values / (values - 1))
-            mean = None if mean is None else moments[0] @ self._held(kind, "avg").to(moments).T
+            mean = None if mean is None else moments[0] @ self._state(kind, "avg").to(moments).T
             for running, value in zip(stored, (mean, variance), strict=True):
                 if self.track_running_stats and running is not None and value is not None:
                     _track(running, value, rate)
+        assert variance is not None
         scale = self._gain(kind, variance).expand(-1, self._size_of[kind])
         shift = torch.zeros_like(scale) if mean is None else -mean * scale
         if self.affine and mean is not None:
-            shift = shift + self._held(kind, "bias") @ self._held(kind, "change_of_basis").T
+            shift = shift + self._state(kind, "bias") @ self._state(kind, "change_of_basis").T
         return torch.stack([scale, shift])
 
 
@@ -182,15 +189,15 @@ class LengthNorm(DetachedNorm):
 
     _least_work = 500_000
 
-    def _kind(self, field: Any) -> Hashable:
+    def _kind(self, field: Field) -> Hashable:
         return field.size
 
-    def _vectors(self, kind: Any) -> int:
+    def _vectors(self, kind: Hashable) -> int:
         """Return how many vectors such a field holds."""
         return 1
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
-        running = self._held(kind, "running_var")
+    def _map(self, kind: Hashable, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
+        running = self._state(kind, "running_var")
         if moments is not None:
             values *= self._vectors(kind)
             square = (moments[1] + moments[0].square()).mean(1) * (values / (values - 1))
@@ -200,11 +207,12 @@ class LengthNorm(DetachedNorm):
 
 
 class InducedLengthNorm(LengthNorm):
-    def _kind(self, field: Any) -> Hashable:
+    def _kind(self, field: Field) -> Hashable:
         return field.size, peers.vector_size(field, "induced_norm")
 
-    def _vectors(self, kind: Any) -> int:
-        return kind[0] // kind[1]
+    def _vectors(self, kind: Hashable) -> int:
+        size, vector_size = cast(tuple[int, int], kind)
+        return size // vector_size
 
 
 class IrrepNorm(DetachedNorm):
@@ -215,14 +223,17 @@ class IrrepNorm(DetachedNorm):
 
     def _prepare(self) -> None:
         super()._prepare()
-        if any(self._held(kind, "change_of_basis") is not None for kind in self._size_of):
+        if any(self._optional(kind, "change_of_basis") is not None for kind in self._size_of):
             raise Unsupported("it mixes channels, on fields that are not plain sums of irreps")
-        self._trivial = {
+        self._trivial: dict[Hashable, list[int]] = {
             peers.escaped(f): self._trivial_idxs[f.name].tolist() for f in self.in_type
         }
 
-    def _map(self, kind: Any, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
-        stored = mean, variance = self._held(kind, "running_mean"), self._held(kind, "running_var")
+    def _map(self, kind: Hashable, moments: Tensor | None, values: int, rate: Rate) -> Tensor:
+        stored = mean, variance = (
+            self._state(kind, "running_mean"),
+            self._state(kind, "running_var"),
+        )
         spread = getattr(self, f"vars_propagator_{kind}").T
         places = torch.eye(spread.shape[1], dtype=spread.dtype, device=spread.device)
         places = places[self._trivial[kind]]  # [trivial irrep, channel]
@@ -236,5 +247,5 @@ class IrrepNorm(DetachedNorm):
         scale = self._gain(kind, variance) @ spread
         shift = -(mean @ places) * scale
         return torch.stack(
-            [scale, shift + self._held(kind, "bias") @ places if self.affine else shift]
+            [scale, shift + self._state(kind, "bias") @ places if self.affine else shift]
         )

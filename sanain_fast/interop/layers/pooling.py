@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
-from sanain_fast.fusion import deferred, steps
-from sanain_fast.fusion.deferred import Typed
+from sanain_fast.fusion import held, steps
+from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
 from sanain_fast.interop.layers.blockwise import placed
 from sanain_fast.interop.layers.layer import Layer, array, per_axis
@@ -58,9 +58,7 @@ class Pool(Layer):
 
     def _gains_on(self, input: Typed) -> bool:
         return (
-            super()._gains_on(input)
-            if self._fits(input.shape)
-            else self._gains(deferred.like(input))
+            super()._gains_on(input) if self._fits(input.shape) else self._gains(held.like(input))
         )
 
     def _run(self, x: Tensor) -> Tensor:
@@ -118,9 +116,10 @@ class LongestPool(Layer):
         return "torch", "the lengths come from our kernel"
 
     def _run(self, x: Tensor) -> Tensor:
-        window: Any = self.kernel_size, self.stride, self.padding, self.dilation
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        window, stride, padding, dilation = map(list, geometry)
         lengths = ops.block_act(x.detach(), self._plan)
-        _, places = F.max_pool2d_with_indices(lengths, *window)
+        _, places = F.max_pool2d_with_indices(lengths, window, stride, padding, dilation)
         chosen, parts = self._fields.split(places.flatten(2)), self._parts.split(x.flatten(2))
         for size, part in parts.items():
             index = chosen[size][:, :, None].expand(-1, -1, size, -1)
@@ -131,7 +130,7 @@ class LongestPool(Layer):
 class Upsampling(Layer):
     _least_work = 20_000
     _size: Sequence[int] | None
-    _scale_factor: Any
+    _scale_factor: int | Sequence[int] | None
     _mode: str
     _align_corners: bool | None
 
