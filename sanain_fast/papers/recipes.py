@@ -83,7 +83,7 @@ def values(given: Mapping[str, Any]) -> dict[str, Any]:
     if name in (None, "paper"):
         return {}
     assert name is not None
-    recipe = {"data": name, "backbone": name, "schedule": "step", **RECIPES[name]}
+    recipe = {"data": name, "backbone": name, "schedule": "step", "micro_batch": 0} | RECIPES[name]
     if method in ("augerino-averaged", "lila") and name in _AVERAGED_COPIES:
         recipe["copies"] = _AVERAGED_COPIES[name]
     if method == "lila":

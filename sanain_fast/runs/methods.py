@@ -32,7 +32,7 @@ class Method(nn.Module):
     defaults: ClassVar[Mapping[str, Any]] = {}  # of `Settings`
     uses: ClassVar[tuple[str, ...]] = ()  # of `MethodSettings`; giving another earns a warning
     undecayed: ClassVar[tuple[str, ...]] = ()  # how names of parameters without decay end
-    tuned: ClassVar[bool] = False  # whether it takes `training.defaults`, unless a recipe is given
+    tuned: ClassVar[bool] = False  # whether the rules for the defaults apply, without a recipe
     capturable: ClassVar[bool] = True  # whether `forward` can be replayed as a CUDA graph
 
     def __init__(

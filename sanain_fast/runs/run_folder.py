@@ -59,6 +59,9 @@ class Config:
     def task(self) -> Task:
         return migrations.task(self.settings.task, self.classes, self.targets)
 
+    def with_settings(self, **changes: Any) -> "Config":
+        return replace(self, settings=replace(self.settings, **changes))
+
     def method(self) -> Method:
         """Return the method with fresh weights."""
         kind = method_named(self.settings.method)

@@ -1,8 +1,7 @@
 """Everything that decides the result of a run. Each field is a flag of `train`.
 
-A value comes from the first of these that gives one: the command line, the recipe, the method's
-`defaults`, those chosen from the data, and the field's own. A run folder stores every field. One
-that predates a field gets its default, so a new field's default must mean "as before".
+`training/planning/` decides those that no flag gives. A run folder stores every field. One that
+predates a field gets its default, so a new field's default must mean "as before".
 """
 
 import math
@@ -24,15 +23,13 @@ METHODS = {
     "cnn": "sanain_fast.papers.methods:AugmentedCNN",
 }
 COLUMNS = ("path_column", "label_column", "group_column", "split_column")
-# A new run without a recipe chooses these from its data, in `training/defaults.py`.
+# For the help, which must not import the rules of `training/planning/` that choose them.
 FROM_DATA = (
     *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop"),
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
-    *("init_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
-    *("resize", "standardise_each"),
+    *("init_range", "fixed_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
+    *("resize", "standardise_each", "no_data", "micro_batch"),
 )
-# A SANAIN that stretches nothing. Unlike --method backbone, `load` still gives a `SANAIN`.
-UNSTRETCHED = {"copies": 1, "scaling": "uniaxial", "init_range": 1.0, "fixed_range": True}
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
 _MOST = {"augment": 5, "crop": 1, "label_smoothing": 1, "balance": 1, "width": 16}

@@ -10,9 +10,8 @@ from torch import nn
 from sanain_fast.models import pretrained
 from sanain_fast.runs import run_folder
 from sanain_fast.runs.run_folder import Config
-from sanain_fast.runs.settings import UNSTRETCHED, BackboneSettings, Settings, flag
+from sanain_fast.runs.settings import BackboneSettings, Settings, flag
 from sanain_fast.tasks.regress import Rescaled
-from sanain_fast.tasks.task import plain_unless_copies
 
 # What decides the names and shapes of the weights.
 _ARCHITECTURE = (
@@ -21,19 +20,13 @@ _ARCHITECTURE = (
 )
 
 
-def inherited(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Return `given` with the model of its `--init`, for a run in `folder`."""
-    earlier = Path(given["init"])
-    if earlier.resolve().is_relative_to(folder.resolve()):
-        raise ValueError(f"--init {earlier} would be replaced by this run; give another --out")
-    settings = run_folder.read_config(earlier).settings
-    kept = {name: getattr(settings, name) for name in _ARCHITECTURE}
+def inherited(earlier: Settings, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a run takes from the `earlier` one of its `--init`. Only the size may differ."""
+    kept = {name: getattr(earlier, name) for name in _ARCHITECTURE}
     for name, value in kept.items():
         if given.get(name, value) != value:
-            raise ValueError(f"--init {earlier} has {flag(name)} {value}, not {given[name]}")
-    if settings.unstretched and plain_unless_copies(given):
-        kept |= UNSTRETCHED
-    return {"size": settings.size, **given, **kept}
+            raise ValueError(f"--init {given['init']} has {flag(name)} {value}, not {given[name]}")
+    return {"size": earlier.size, **kept}
 
 
 def architecture(settings: Settings) -> pretrained.Architecture | None:

@@ -1,7 +1,7 @@
 """Multi-label classification: a sample has any number of labels, and each has its own logit."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,10 +41,6 @@ class Multilabel(Task):
         if not np.ptp(data.splits["train"].labels, axis=0).any():
             raise ValueError("every training sample has the same labels")
         return data.facts
-
-    def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
-        """A crop could lose the one place that shows a label."""
-        return {"crop": 1.0, "label_smoothing": 0.0, "balance": 0.0}
 
     def describe(self) -> str:
         return f"{len(self.names)} labels: {some_of(self.names)}"

@@ -1,7 +1,7 @@
 """Regression: one or more numbers a sample, which the model gives in their own units."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
 from sanain_fast.tasks.sections import Picture, Scatter, Section, Table, score_cells
-from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of
+from sanain_fast.tasks.task import Labels, Measure, Task, some_of
 
 _STRATUM, _MOST_STRATA = 30, 10  # samples in each range of the first number, and ranges
 _MOST_PLOTS = 12
@@ -69,10 +69,6 @@ class Regress(Task):
                 raise ValueError(f"the {name} is {column[0]:g} in every training sample")
         found = {"centre": labels.mean(0), "spread": labels.std(0), "signed": labels.min(0) < 0}
         return {key: values.tolist() for key, values in found.items()}
-
-    def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
-        """A crop or a stretch would change a count or a size."""
-        return {"crop": 1.0, "label_smoothing": 0.0, "balance": 0.0, **plain_unless_copies(given)}
 
     def describe(self) -> str:
         return f"{len(self.names)} number{'s' * (len(self.names) > 1)}: {some_of(self.names)}"

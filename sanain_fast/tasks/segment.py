@@ -5,7 +5,7 @@ other, so it can be resampled like an image.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,12 @@ from torch import Tensor, nn
 from sanain_fast.data.dataset import Data, Indices, Split
 from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.masks.patches import MaskSplit, one_hot
-from sanain_fast.data.preprocess.survey import uneven_contrast
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table, score_cells
-from sanain_fast.tasks.task import Labels, Measure, Task, plain_unless_copies, some_of
+from sanain_fast.tasks.task import Labels, Measure, Task, some_of
 
 _FEWEST_PATCHES = 64  # in an epoch
 _PIXELS = 64**2  # a patch counts as one sample for each so many pixels; see `Task.worth`
-_STEPS, _EPOCHS = 3_000, (10, 100)  # in all, within these bounds
-_BATCH = {2: 8, 3: 2}  # by the number of axes
 _STRATUM = 5  # samples that a class needs for the splits to balance it
 _WORST, _TYPICAL = 4, 2
 
@@ -56,26 +53,6 @@ class Segment(Task):
         cover = float(np.mean(pixels)) / math.prod(read.size)
         draws = max(round(cover), math.ceil(_FEWEST_PATCHES / len(pixels)))
         return {**data.facts, "cover": cover, "draws": draws, "pixels": math.prod(read.size)}
-
-    @classmethod
-    def reading(cls, data: Data) -> dict[str, Any]:
-        surveys = data.splits["train"].surveys if "train" in data.splits else None
-        return {"standardise_each": uneven_contrast(surveys or ())}
-
-    def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
-        batch = _BATCH[len(data.preprocessing.size)]
-        epochs = _STEPS * batch // (self.draws * len(data.splits["train"]))
-        return {
-            **data.defaults,
-            **plain_unless_copies(given),
-            "batch_size": batch,
-            "epochs": int(np.clip(epochs, *_EPOCHS)),
-            "width": 1.0,
-            "crop": 1.0,
-            "fill": "zeros" if data.defaults.get("pose") == "learned" else "reflect",
-            "label_smoothing": 0.0,
-            "balance": 0.0,  # patches are placed on the objects already
-        }
 
     @property
     def cover(self) -> float:

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -73,7 +74,6 @@ class Task(ABC):
     dense: ClassVar[bool] = False  # whether it has outputs at each pixel, and trains on patches
     rescales: ClassVar[bool] = True  # whether an enlarged or tilted sample has a known target
     relighting: ClassVar[float] = 0  # how much augmentation varies contrast and brightness
-    enough_steps: ClassVar[int] = 2_500  # `--minutes` widens a model only if it gets these
     measure: ClassVar[Measure]
     output_name: ClassVar[str]  # in an exported model
     loss_is_cross_entropy: ClassVar[bool] = False  # which SANAIN fuses, and the baselines assume
@@ -84,15 +84,6 @@ class Task(ABC):
     def fitted(cls, data: Data) -> Mapping[str, Any]:
         """Return the `facts`, from the training split."""
         return data.facts
-
-    @classmethod
-    def reading(cls, data: Data) -> dict[str, Any]:
-        """Return defaults for the settings that scale the values, which are not yet measured."""
-        return {}
-
-    def defaults(self, data: Data, given: Collection[str]) -> dict[str, Any]:
-        """Return the settings in which it departs from classification, unless they are `given`."""
-        return {}
 
     @property
     def cover(self) -> float:
@@ -248,8 +239,7 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names if len(names) <= 10 else [*names[:10], "..."])
 
 
-def plain_unless_copies(given: Collection[str]) -> dict[str, Any]:
-    """Return the default that trains the backbone alone, unless a flag of SANAIN's is `given`."""
-    of_copies = ("copies", "train_copies", "scaling", "init_range", "fixed_range")
-    asked = {*of_copies, "range_weight", "variance_weight"} & {*given}
-    return {} if asked else {"method": "backbone"}
+def imbalanced(strata: Indices) -> bool:
+    """Say whether a kind of sample is over three times rarer than the commonest."""
+    counts = np.bincount(strata)
+    return bool(counts.max() > 3 * counts[counts > 0].min())

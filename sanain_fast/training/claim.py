@@ -1,4 +1,4 @@
-"""One process's hold on a run folder, from before it reads the folder until the run ends."""
+"""Which folder a run may use, and a process's hold on it from before reading it until the end."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +10,45 @@ from sanain_fast.runs import run_folder
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training.world import World
+
+
+def can_resume(folder: Path) -> bool:
+    """Return whether the folder holds a run."""
+    found = run_folder.files(folder)
+    if folder / run_folder.WEIGHTS in found and folder / run_folder.CHECKPOINT not in found:
+        raise ValueError(f"{folder / run_folder.CHECKPOINT} is missing, so the run cannot resume")
+    return bool(found)
+
+
+def check_free(folder: Path, source: str, resume: bool, overwrite: bool) -> None:
+    """Refuse a folder in which the run would replace what the user did not give up."""
+    found, data = run_folder.files(folder), Path(source.partition(":")[2]).resolve()
+    if data in map(Path.resolve, found):
+        raise ValueError(f"the run would replace --data {data}; give another --out")
+    if not found or overwrite:
+        return
+    name = found[-1].relative_to(folder)
+    if not run_folder.holds_run(folder):
+        raise ValueError(
+            f"{folder} holds no run, but has {name}, which a run would replace; give another --out"
+        )
+    if not resume:
+        raise ValueError(
+            f"{folder} already holds a run ({name}); "
+            "give --resume to continue it, --overwrite to replace it, or another --out"
+        )
+
+
+def check_apart(folder: Path, source: str, init: str | None) -> None:
+    """Refuse a new run's folder if it lies in the run's own data, or holds its `--init`."""
+    if init and Path(init).is_relative_to(folder.resolve()):
+        raise ValueError(f"--init {init} would be replaced by this run; give another --out")
+    kind, _, root = source.partition(":")
+    if kind.startswith("folder") and folder.resolve().is_relative_to(Path(root).resolve()):
+        raise ValueError(
+            f"the run folder {folder} is inside --data {root}, where it would be read as data; "
+            "give an --out elsewhere"
+        )
 
 
 class Claim:

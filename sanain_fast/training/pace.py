@@ -9,16 +9,17 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
+from sanain_fast.data.dataset import Data
 from sanain_fast.runs.methods import Method
+from sanain_fast.runs.run_folder import Config
 from sanain_fast.training.augment import Augmentation
 from sanain_fast.training.step import Step
 from sanain_fast.training.world import World
 
 REPORT_SHARE = 0.05  # of the time
-GROWTH = 1.5  # a step costs about the width to this power
-_VALIDATION_SHARE, _EPOCHS = 0.04, (3, 20)
 _CLOSING_SECONDS = 3  # to draw the charts and exit
 _TIMED_SECONDS = 0.5
 
@@ -59,13 +60,10 @@ def measure(method: Method, batch: tuple[torch.Tensor, torch.Tensor], world: Wor
     return Costs(*map(max, zip(*found, strict=True)))
 
 
-def epochs_for(seconds: float, costs: Costs, validated: int, worth: float = 1) -> int:
-    """Return as many epochs as can each end in a validation, at a small share of the time.
-
-    `worth` is that of a whole sample, as `Task.worth` is of an input.
-    """
-    each = costs.sample * (validated + 256 / worth)  # and the norms' statistics
-    return min(max(math.floor(_VALIDATION_SHARE * seconds / each), _EPOCHS[0]), _EPOCHS[1])
+def costs_of(config: Config, data: Data, world: World) -> Costs:
+    train = data.splits["train"]
+    size = max(min(config.settings.batch_size, len(train) * config.task.draws) // world.size, 1)
+    return measure(config.method(), train.batch(np.arange(size)), world)
 
 
 class Pace:

@@ -10,8 +10,8 @@ import sanain_fast as sf
 from sanain_fast.data.dataset import Split
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import METHODS, MethodSettings, Settings
-from sanain_fast.training.idle_flags import idle_flags
 from sanain_fast.training.loop import Trainer
+from sanain_fast.training.planning.idle import idle
 from sanain_fast.training.world import World
 from tests.cli.runs import QUICK, TWO_CLASSES, call, spots, write_npz
 
@@ -49,7 +49,7 @@ def check(settings, changes, epochs=1):
     unchanged = outcome(settings, epochs)
     for name, value in changes.items():
         changed = replace(settings, **{name: value})
-        assert (outcome(changed, epochs) == unchanged) == bool(idle_flags(changed, [name], 1)), name
+        assert (outcome(changed, epochs) == unchanged) == (name in idle(changed)), name
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -67,8 +67,9 @@ def test_a_methods_flag_warns_exactly_if_it_changes_nothing(method, narrow):
         ({"backbone": "net-k"}, {"group": "C2", "width": 2, "pose": "learned"}),
         ({"method": "backbone"}, {"group": "C2", "width": 2, "pose": "learned", "fill": "reflect"}),
         ({"copies": 1}, {"variance_weight": 5}),
+        ({"copies": 1, "init_range": 1, "fixed_range": True}, {"scaling": "isotropic"}),
         ({"method": "lila", "burn_in": 2}, {"tune_samples": 1}),
-        ({}, {**OF_NET_K, **OF_SCHEDULES, "spectrum": "fftshift", "sync_norm": True}),
+        ({}, {**OF_NET_K, **OF_SCHEDULES, "spectrum": "fftshift"}),
         ({"backbone": "net-k", "fusion": "add"}, {**OF_NET_K, "spectrum": "fftshift"}),
         ({"schedule": "step"}, OF_SCHEDULES),
         ({"schedule": "step", "decay_every": 1}, {"decay_factor": 0.5}),

@@ -11,7 +11,7 @@ from filelock import FileLock
 import sanain_fast as sf
 from sanain_fast.runs import exporting, run_folder
 from sanain_fast.runs.methods import Sanain
-from sanain_fast.training import plan
+from sanain_fast.training.planning import new_run
 from tests.cli.runs import FIXTURES, QUICK, call, contents, fails, succeeds, write_folder, write_npz
 from tests.papers.paper_files import write_mnist
 
@@ -108,13 +108,13 @@ def test_train_never_replaces_its_own_table(train, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("--resume",), ("--overwrite",)])
 def test_a_run_that_ends_while_another_reads_its_data_is_kept(train, tmp_path, monkeypatch, flags):
-    folder, new = tmp_path / "run", plan.new
+    folder, new = tmp_path / "run", new_run.planned
 
     def overtaken(*arguments):
         shutil.copytree(FIXTURES / "format2", folder)
         return new(*arguments)
 
-    monkeypatch.setattr(plan, "new", overtaken)
+    monkeypatch.setattr(new_run, "planned", overtaken)
     assert "another process wrote a run here" in fails(*train, folder, *flags)
     assert contents(folder) == contents(FIXTURES / "format2")
 

@@ -19,7 +19,7 @@ from sanain_fast.data.sources import catalogue
 from sanain_fast.models.pretrained import TimmNetwork
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training.augment import Augmentation
-from sanain_fast.training.published_scale import with_published_scale
+from sanain_fast.training.planning.published_scale import with_published_scale
 from tests.cli.runs import (
     QUICK,
     TWO_CLASSES,

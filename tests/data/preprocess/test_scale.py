@@ -10,15 +10,15 @@ from torch.testing import assert_close
 
 from sanain_fast.data.preprocess import canvas
 from sanain_fast.runs import migrations
-from sanain_fast.runs.settings import Settings
-from sanain_fast.training import preparing
+from sanain_fast.training.planning import reading
+from sanain_fast.training.planning.decisions import Decisions
 from tests.data.saving import save_nifti
 from tests.tasks.shapes import blocks, save
 
 
 def prepared(source, **given):
-    given, found = preparing.read({"data": source, **given})
-    data = preparing.completed(found, Settings(**given))
+    found = reading.read(decisions := Decisions({"data": source, **given}))
+    data = reading.completed(found, decisions.settings)
     read = data.preprocessing
     assert migrations.preprocessing(json.loads(json.dumps(asdict(read)))) == read
     return data

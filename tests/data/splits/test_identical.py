@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sanain_fast.runs import run_folder
-from sanain_fast.runs.settings import Settings
-from sanain_fast.training import preparing
+from sanain_fast.training.planning import reading
+from sanain_fast.training.planning.decisions import Decisions
 from tests.cli.runs import QUICK, call, fails, spots, succeeds, without_report
 from tests.tasks.shapes import TINY
 
@@ -18,8 +18,8 @@ THRICE = np.tile(np.arange(40), 3)
 
 def completed(tmp_path, arrays, fold=None, **flags):
     np.savez(tmp_path / "d.npz", **arrays)
-    given, found = preparing.read({"data": str(tmp_path / "d.npz"), **flags})
-    return preparing.completed(found, Settings(**given), fold)
+    found = reading.read(decisions := Decisions({"data": str(tmp_path / "d.npz"), **flags}))
+    return reading.completed(found, decisions.settings, fold)
 
 
 def shared(data):

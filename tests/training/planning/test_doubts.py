@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import sanain_fast as sf
-from sanain_fast.training import plan, trials
+from sanain_fast.training.planning import new_run, trials
 from sanain_fast.training.world import World
 from tests.cli.runs import succeeds
 from tests.tasks.shapes import save
@@ -21,7 +21,7 @@ def planned(folder, x, y, **given):
     """Return the settings and the printed reasons."""
     np.savez(folder / "d.npz", x=np.float32(x), y=y)
     given = {"data": f"npz:{folder / 'd.npz'}", "epochs": 10, "batch_size": 16, **given}
-    config, data = plan.new(given, folder / "run", World(torch.device("cpu")), 0.0)
+    config, data = new_run.planned(given, {}, World(torch.device("cpu")), 0.0)
     return config.settings, "\n".join(data.notes)
 
 
@@ -127,7 +127,7 @@ def test_pictures_of_8_bits_keep_their_brightness(tmp_path, monkeypatch):
     x = np.uint8(contrasts * np.random.default_rng(0).random((40, 8, 8)))
     np.savez(tmp_path / "d.npz", x=x, y=np.arange(40) % 2)
     given = {"data": f"npz:{tmp_path / 'd.npz'}", "pose": "any"}
-    config, _ = plan.new(given, tmp_path / "run", World(torch.device("cpu")), 0.0)
+    config, _ = new_run.planned(given, {}, World(torch.device("cpu")), 0.0)
     assert not config.settings.standardise_each
 
 
@@ -165,7 +165,7 @@ def test_files_keep_their_relative_scale_unless_it_is_in_the_way(tmp_path, matte
             image = blob(rng, side, (0, 0), side * rng.uniform(0.1, 0.14), 1 + index % 2 / 2)
         save(tmp_path / "data" / "ab"[index % 2] / f"{index}.png", np.uint8(255 * image))
     given = {"data": f"folder:{tmp_path / 'data'}", "epochs": 5, "batch_size": 16, "pose": "any"}
-    config, data = plan.new(given | {"size": 16}, tmp_path / "run", World(torch.device("cpu")), 0.0)
+    config, data = new_run.planned(given | {"size": 16}, {}, World(torch.device("cpu")), 0.0)
     assert config.settings.resize == ("alike" if matters else "each")
     assert bool(config.preprocessing.scale) == matters
     assert data.splits["test"].batch(np.arange(2))[0].shape[1:] == config.preprocessing.shape

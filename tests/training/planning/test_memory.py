@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sanain_fast.nn import SANAIN
-from sanain_fast.training import memory
+from sanain_fast.training.planning import memory
 from tests.cli.runs import call, succeeds, write_npz
 
 
@@ -39,9 +39,11 @@ def test_no_command_passes_more_than_fits(tmp_path, passes):
     assert max(passes) == 5
 
 
-def test_a_chosen_batch_size_is_kept_with_a_warning(tmp_path, passes):
+def test_a_whole_batch_that_is_asked_for_is_kept_with_a_warning(tmp_path, passes):
     flags = ("--epochs", 1, "--batch-size", 10, "--device", "cpu", "--out", tmp_path / "run")
-    status, _, err = call("train", "--data", write_npz(tmp_path / "d.npz"), *flags)
+    train = "train", "--data", write_npz(tmp_path / "d.npz"), *flags, "--overwrite"
+    assert "--micro-batch 5: " in succeeds(*train) and max(passes) == 5
+    status, _, err = call(*train, "--micro-batch", 0)
     assert (status, max(passes)) == (0, 10)
     assert "10 samples at once take up to 8.0 GiB" in err and "--micro-batch 5" in err
 

@@ -1,15 +1,23 @@
 """What a look at the training samples shows, before anything is trained."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.dataset import Data, Indices, Split, hold_out
+from sanain_fast.data.sources.catalogue import UPRIGHT
 from sanain_fast.models.averaged import grid_motions, moved
+from sanain_fast.runs.settings import Settings
+from sanain_fast.tasks.task import Task, imbalanced
 
+_EMPTY, _FULL = 0.25, 0.75  # the border's root mean square, as a share of the whole's
+_EXCERPT = {"train": 2048, "val": 512}  # samples, at most
+_FEW, _HELD_OUT = 32, 0.25
 _LOOKED_AT = 2**22  # values, in at most 64 samples, show the borders
 _MATCHED, _MATCHED_VALUES = 512, 2**26  # the most samples and values that show a top
 _THUMBNAIL = {2: 16, 3: 8}  # its side, by the number of axes
@@ -24,14 +32,63 @@ def some_of(split: Split, count: int) -> Indices:
     return np.random.default_rng(0).permutation(len(split))[:count]
 
 
-def border_share(data: Data) -> float:
-    """Return the root mean square of the samples' borders, over that of the whole samples."""
-    train = data.splits["train"]
-    count = min(max(_LOOKED_AT // math.prod(data.preprocessing.shape), 2), 64)
-    x, _ = train.batch(some_of(train, count))
-    faces = [x.index_select(a, torch.tensor([0, x.shape[a] - 1])) for a in range(2, x.ndim)]
-    border = torch.stack([face.square().mean() for face in faces]).mean()
-    return float((border / x.square().mean().clamp_min(1e-30)).sqrt())
+class Facts:
+    """What the rules know of a run's `data`. `earlier` has the settings of its `--init`."""
+
+    def __init__(self, data: Data, task: Task, source: str, earlier: Settings | None) -> None:
+        self.data, self.task, self.source, self.earlier = data, task, source, earlier
+        self.train, self.shape = data.splits["train"], data.preprocessing.shape
+        self.samples, self.axes = len(self.train), len(self.shape) - 1
+        self.classifies = task.targets == "class"
+        self.upright = source.partition(":")[0] in UPRIGHT or data.defaults.get("pose") == "learned"
+        self.imbalanced = self.classifies and imbalanced(task.strata(self.train.labels))
+
+    @cached_property
+    def _border_share(self) -> float:
+        """The root mean square of the samples' borders, over that of the whole samples."""
+        count = min(max(_LOOKED_AT // math.prod(self.shape), 2), 64)
+        x, _ = self.train.batch(some_of(self.train, count))
+        faces = [x.index_select(a, torch.tensor([0, x.shape[a] - 1])) for a in range(2, x.ndim)]
+        border = torch.stack([face.square().mean() for face in faces]).mean()
+        return float((border / x.square().mean().clamp_min(1e-30)).sqrt())
+
+    @property
+    def on_empty_ground(self) -> bool:
+        """A patch's border says nothing of that. Of the samples with masks, scans have one."""
+        return self.upright if self.task.dense else self._border_share < _EMPTY
+
+    @property
+    def scenes(self) -> bool:
+        """Whether the samples fill a large frame and have one class, which a part may show too."""
+        return self.classifies and min(self.shape[1:]) >= 48 and self._border_share > _FULL
+
+    @property
+    def new_flat_scenes(self) -> bool:
+        """Whether the scenes are images, and no earlier run's model is to learn them."""
+        return self.scenes and self.axes == 2 and not self.earlier
+
+    @cached_property
+    def excerpt(self) -> Data:
+        """The samples that trials use. It has no test split.
+
+        A tiny validation split shows nothing, so a share of the training samples takes its place.
+        """
+        train, val = self.train, self.data.splits["val"]
+        if len(val) < _FEW:
+            rest, held = hold_out(train, _HELD_OUT, 0, self.task.strata)
+            if len(held) > len(val):
+                train, val = rest, held
+        splits = {"train": train, "val": val}
+        splits = {name: each.subset(some_of(each, _EXCERPT[name])) for name, each in splits.items()}
+        return replace(self.data, splits=splits)
+
+    @cached_property
+    def fellows(self) -> "Fellows":
+        return Fellows(self.excerpt, self.task.strata(self.excerpt.splits["train"].labels))
+
+    @property
+    def told_by_place_or_size(self) -> bool:
+        return self.classifies and self.fellows.told_by_place_or_size()
 
 
 def _thumbnails(x: Tensor) -> Tensor:

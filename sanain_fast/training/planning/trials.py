@@ -1,7 +1,7 @@
 """Short trainings of a small network, which show on validation data what a setting is worth."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 
@@ -10,45 +10,34 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sanain_fast.data.dataset import Data, hold_out
+from sanain_fast.data.dataset import Data
+from sanain_fast.data.sources import catalogue
 from sanain_fast.runs.backbones import compact_backbone
 from sanain_fast.runs.methods import BackboneAlone
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks import class_scores
-from sanain_fast.tasks.task import Task
 from sanain_fast.training import pace
-from sanain_fast.training.evidence import some_of
 from sanain_fast.training.loop import Trainer, seed_torch
+from sanain_fast.training.planning import defaults, reading
+from sanain_fast.training.planning.decisions import Decisions
+from sanain_fast.training.planning.facts import Facts
 from sanain_fast.training.world import World
 
-_SAMPLES = {"train": 2048, "val": 512}  # at most
-_FEW, _HELD_OUT = 32, 0.25
+# The run's settings that a trial's network takes over.
+KEPT = (
+    *("task", "seed", "pose", "augment", "crop", "fill", "max_shift", "mirrors"),
+    *("batch_size", "balance", "label_smoothing", "precision"),
+)
 _STEPS = (100, 200)  # a tenth of the run's, within these bounds
 _TIME_SHARE = 0.025  # of `--minutes`, for each trial
-_PIXELS = 2**22  # in one pass, which bounds the memory
+_PIXELS = 2**22  # at once, which bounds the memory
 _CORNER = 0.4  # of each side
-
-
-def sampled(data: Data, task: Task) -> Data:
-    """Return the part of the data that trials use. It has no test split.
-
-    A tiny validation split shows nothing, so a share of the training samples then takes its place.
-    """
-    train, val = data.splits["train"], data.splits["val"]
-    if len(val) < _FEW:
-        rest, held = hold_out(train, _HELD_OUT, 0, task.strata)
-        if len(held) > len(val):
-            train, val = rest, held
-    splits = {"train": train, "val": val}
-    return replace(data, splits={n: s.subset(some_of(s, _SAMPLES[n])) for n, s in splits.items()})
 
 
 def _small(settings: Settings, shape: tuple[int, ...]) -> Settings:
     """Keep how the samples are shown, and replace the run's model and its optimiser."""
-    shown = ("task", "seed", "pose", "augment", "crop", "fill", "max_shift", "mirrors")
-    batches = ("batch_size", "balance", "label_smoothing")
     return Settings(
-        **{name: getattr(settings, name) for name in (*shown, *batches)},
+        **{name: getattr(settings, name) for name in KEPT},
         micro_batch=settings.micro_batch or max(_PIXELS // math.prod(shape[1:]), 4),
         method="backbone",
         backbone=compact_backbone(shape),
@@ -60,17 +49,15 @@ def _small(settings: Settings, shape: tuple[int, ...]) -> Settings:
 
 
 class Trial:
-    """A small network for `data`, shown its samples as a run's `settings` say.
+    """A small network for the `facts`' excerpt, shown its samples as a run's `settings` say.
 
     It is trained when it is first asked something, for a small share of what the run has.
     """
 
-    def __init__(
-        self, settings: Settings, data: Data, task: Task, world: World, run_steps: int
-    ) -> None:
-        self.settings, self.task, self.world, self.run_steps = settings, task, world, run_steps
-        self.train, self.val = data.splits["train"], data.splits["val"]
-        self.shape = data.preprocessing.shape
+    def __init__(self, settings: Settings, facts: Facts, world: World, run_steps: int) -> None:
+        self.settings, self.facts, self.world, self.run_steps = settings, facts, world, run_steps
+        self.train, self.val = facts.excerpt.splits["train"], facts.excerpt.splits["val"]
+        self.shape, self.task = facts.shape, facts.task
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -99,8 +86,8 @@ class Trial:
         This is the mean AUC over the classes. It is about 0.5 if what decides the class lies in
         the middle or in one small place, and also if the trial has learned nothing.
         """
-        axes = len(self.shape) - 1
-        corners = [replace(self.val, finish=_Corner(ends)) for ends in product((0, 1), repeat=axes)]
+        ends = product((0, 1), repeat=self.facts.axes)
+        corners = [replace(self.val, finish=partial(_corner, each)) for each in ends]
         logits = torch.cat([self.trainer.outputs(corner) for corner in corners]).double()
         labels = torch.as_tensor(self.val.labels).repeat(len(corners))
         rows = {own: logits[labels == own] for own in labels.unique().tolist()}
@@ -113,14 +100,37 @@ class Trial:
         return float(np.mean(hardest))
 
 
-@dataclass(frozen=True)
-class _Corner:
-    """Cuts a corner from a batch. `ends` has 0 for the start of an axis, and 1 for its end."""
+class Trials:
+    """The trials of one run, each made once. `found` is its data as it was read."""
 
-    ends: tuple[int, ...]
+    def __init__(self, decisions: Decisions, found: Data, facts: Facts, world: World) -> None:
+        self.decisions, self.found, self.facts, self.world = decisions, found, facts, world
+        self._facts = {reading.of_the_input(decisions.settings): facts}
+        self._trials: dict[Settings, Trial] = {}
 
-    def __call__(self, x: Tensor) -> Tensor:
-        for axis, end in enumerate(self.ends, 2):
-            side = math.ceil(_CORNER * x.shape[axis])
-            x = x.narrow(axis, end * (x.shape[axis] - side), side)
-        return x
+    def trial(self, **changes: object) -> Trial:
+        """Return the trial of the decisions so far and `changes`, with defaults for the rest."""
+        supposed = Decisions(self.decisions.values | changes)
+        facts = self._facts_under(supposed.settings)
+        defaults.complete(supposed, facts)
+        settings = supposed.settings
+        steps = settings.epochs * max(self.facts.samples // settings.batch_size, 1)
+        return self._trials.setdefault(settings, Trial(settings, facts, self.world, steps))
+
+    def _facts_under(self, settings: Settings) -> Facts:
+        """Return the facts for an input that may be made another way, from the excerpt alone."""
+        whole, key = self.facts, reading.of_the_input(settings)
+        if key not in self._facts:
+            shaped = reading.shaped(self.found, settings)
+            excerpt = catalogue.prepared(replace(shaped, splits=whole.excerpt.splits))
+            self._facts[key] = Facts(excerpt, whole.task, whole.source, whole.earlier)
+            self._facts[key].excerpt = excerpt
+        return self._facts[key]
+
+
+def _corner(ends: tuple[int, ...], x: Tensor) -> Tensor:
+    """Cut a corner from a batch. `ends` has 0 for the start of an axis, and 1 for its end."""
+    for axis, end in enumerate(ends, 2):
+        side = math.ceil(_CORNER * x.shape[axis])
+        x = x.narrow(axis, end * (x.shape[axis] - side), side)
+    return x

@@ -1,0 +1,92 @@
+"""The end of a run: its test, its metrics and its report."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sanain_fast.data.dataset import Data
+from sanain_fast.evaluation import robustness
+from sanain_fast.evaluation.report import Report
+from sanain_fast.evaluation.scores import contests, details, scores
+from sanain_fast.ops.core import backends
+from sanain_fast.runs import calibration, run_folder, storage
+from sanain_fast.runs.checkpoint import State
+from sanain_fast.runs.methods import Method
+from sanain_fast.tasks.task import imbalanced
+from sanain_fast.training.loop import Trainer
+from sanain_fast.training.pace import Pace
+
+Metrics = dict[str, Any]
+
+
+def _probes(method: Method, timer: Pace | None) -> int:
+    """Return how many test samples the report has time to distort."""
+    settings, task = method.settings, method.task
+    if timer:
+        return math.floor(timer.probes(robustness.POINTS) * task.cover)
+    seen = method.samples * task.draws * (1 if settings.freeze else settings.epochs)
+    # A few percent of the training's time, or up to a fifth if that makes them enough.
+    return max(seen // 200, min(seen // 50, robustness.ENOUGH))
+
+
+def finish(
+    trainer: Trainer, state: State, data: Data, folder: Path, more: Metrics, timer: Pace | None
+) -> Metrics:
+    """Test the best model, which is the first use of the test split."""
+    method, test, say = trainer.method, data.splits["test"], trainer.world.say
+    task, measure = method.task, method.task.measure
+    method.model.load_state_dict(state.best)
+    with backends.record() as testing:
+        kept = calibration.applied(state.calibration, trainer.outputs(test))
+    calls = trainer.calls or testing  # a resumed run may have had no step left
+    used = {op: "+".join(sorted(name for each, name in calls if each == op)) for op, _ in calls}
+    val, val_key = data.splits["val"], f"val_{measure.key}"
+    on_val = calibration.applied(state.calibration, trainer.outputs(val))
+    calibration.attach(method.model, state.calibration)
+    metrics: Metrics = scores(task, kept, test, "test") | {
+        **details(task, kept, test),
+        # Weights from format 2 carry none, and `predict --probabilities` finds theirs here.
+        "calibration": state.calibration or task.calibration(on_val, val.labels),
+        **{key: score for key, score in scores(task, on_val, val, "val").items() if key == val_key},
+        "best_epoch": state.best_row["epoch"],
+        "epochs": len(state.history),
+        "learned": method.learned(),
+        "backends": used,
+        "seconds": sum(row["seconds"] for row in state.history),
+    }
+    if not trainer.world.writes:
+        return metrics
+    results = contests(kept, test)
+    metrics |= results | more
+    storage.write_json(folder / run_folder.METRICS, metrics)
+    summary = task.summary(metrics, imbalanced(task.strata(test.labels)))
+    say("\n".join([f"{summary[0]} (the model of epoch {metrics['best_epoch']})", *summary[1:]]))
+    if over_folds := more.get("cross_validation", {}).get(f"test_{measure.key}"):
+        say(f"cross-validation {measure.name}: {measure.spread(over_folds)}")
+    offsets = state.calibration.get("offsets")
+    if (method.settings.balance or method.settings.per_class) and offsets and not any(offsets):
+        say("probabilities: they favour the rare classes, as training did, so that those are found")
+    for name, result in results.items():
+        say(f"{name} score: {100 * result['score']:.1f}")
+    learned = {} if method.settings.unstretched else metrics["learned"]
+    if learned:
+        say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
+    say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))
+
+    report = Report(
+        title=folder.resolve().name,
+        model=method.model,
+        task=task,
+        test=test,
+        kept=kept,
+        history=state.history,
+        metrics=metrics | {"learned": learned},
+        summary=summary,
+        settings=asdict(method.settings),
+        batch_size=trainer.pass_size,
+        probes=_probes(method, timer),
+    )
+    storage.write(folder / run_folder.REPORT, report.html().encode(errors="replace"))
+    say(f"report: {folder / run_folder.REPORT}")
+    return metrics
