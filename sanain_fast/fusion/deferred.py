@@ -171,7 +171,8 @@ class Deferring(nn.Module):
         """Return the input as a known value, if a chain may begin with this layer."""
         if not self._starts_chains or (scope := open_scope()) is None:
             return None
-        if getattr(input, "coords", True) is not None or chain.setting() is None:
+        on_grid = isinstance(input, self._tensor_class) and getattr(input, "coords", None) is None
+        if not on_grid or chain.setting() is None:
             return None
         if (cell := private(input)) is None:
             return scope.known(read(input))

@@ -28,20 +28,6 @@ from tests.harness import TOLERANCE, poisoned, relative_error
 C8 = FieldType("C8", 3)
 
 
-@pytest.fixture
-def chains(monkeypatch):
-    """For each chain that ran, its legs as (samples that a worker takes, calls of a kernel)."""
-    ran = []
-
-    class Watched(native.Chain):
-        def run(self, *arrays):
-            ran.append(self.legs())
-            return super().run(*arrays)
-
-    monkeypatch.setattr(native, "Chain", Watched)
-    return ran
-
-
 def calls(chains):
     return [sum(count for _, count in legs) for legs in chains]
 
