@@ -23,7 +23,7 @@ from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.tasks import maps
 
-_WITHOUT_NO_DATA = (".nii", ".nii.gz", ".npy", ".bmp")  # these formats cannot mark a value so
+_WITHOUT_NO_DATA = (".nii", ".nii.gz", ".nrrd", ".mha", ".npy", ".bmp")  # they have no such mark
 
 
 def _check(args: argparse.Namespace) -> None:

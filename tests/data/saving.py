@@ -3,6 +3,7 @@
 import nibabel
 import numpy as np
 import pydicom
+import SimpleITK
 import torch
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage
@@ -101,3 +102,13 @@ def everything(data, workers=0):
 
 def assert_same(found, expected):
     torch.testing.assert_close(everything(found), everything(expected), rtol=0, atol=1e-6)
+
+
+def save_itk(path, values, compress=False, **geometry):
+    """`geometry` has ITK's Spacing, Origin and Direction."""
+    image = SimpleITK.GetImageFromArray(values, isVector=values.ndim == 4)
+    for name, value in geometry.items():
+        getattr(image, f"Set{name}")(value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    SimpleITK.WriteImage(image, str(path), compress)
+    return path

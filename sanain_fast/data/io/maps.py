@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sanain_fast.data.io import fits_extensions, formats, geo, tiff_maps
-from sanain_fast.data.io.formats import dicom, fits, nifti, npy, picture, tiff
+from sanain_fast.data.io.formats import dicom, fits, metaimage, nifti, npy, nrrd, picture, tiff
 from sanain_fast.data.io.libraries import science, without_warnings
 from sanain_fast.data.io.raster import Map
 
@@ -93,6 +93,9 @@ def writer(source: Path | None, axes: int, dtype: np.dtype[Any]) -> tuple[str, W
     for module, write in ((nifti, _nifti), (tiff, tiff_maps.write), (fits, _fits), (npy, _npy)):
         if kind == module.NAME:
             return own if own in module.SUFFIXES[:2] else module.SUFFIXES[0], write
+    for scan in (nrrd, metaimage):
+        if kind == scan.NAME:
+            return scan.SUFFIXES[0], scan.write
     if axes == 3 or (kind == dicom.NAME and not source.is_dir() and _is_placed_slice(source)):
         return ".nii.gz", _placed
     if geo.beside(source) or dtype not in (np.uint8, np.uint16):

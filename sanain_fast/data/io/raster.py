@@ -16,6 +16,9 @@ MAX_PIXELS = 64_000_000  # in one stored image
 MAX_VALUES = 512**3  # in one stored sample
 MAX_TILED_PIXELS = 2**27  # in one that is never held as floats
 FULL_SCALE = {"bool": 1, "uint8": 255, "uint16": 65535}
+MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1e3, "inch": 25.4} | dict.fromkeys(
+    ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3
+)
 _NO_DATA_FROM = 1e30  # GIS and netCDF software marks gaps with -3.4e38 and 9.97e36
 _THINNED = 2**22  # pixels
 

@@ -3,18 +3,20 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 
+from sanain_fast.data.io import workbook
 from sanain_fast.data.io.tree import composed
+from sanain_fast.data.io.workbook import Row
 
 MAX_BYTES = 2**28
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 100  # rows
 
-Row = tuple[int, list[str]]  # the line that it ends on, and its cells
+Rows = Callable[[], Iterable[Row]]  # one way to read a file: by a delimiter, or from a sheet
 
 
 def plain(cell: str) -> str:
@@ -54,24 +56,41 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         raise ValueError(f"line {last + 1}: {error}; check its quotation marks") from None
 
 
-def _header(text: str, wanted: Sequence[Collection[str]]) -> tuple[str, Row]:
-    """Return the delimiter and the header. See `Sheet`."""
-    candidates: list[tuple[str, Row]] = []
+def _ways(path: Path, wanted: Sequence[Collection[str]]) -> list[Rows]:
+    if path.suffix.lower() not in workbook.SUFFIXES:
+        text = _text(path)
+        return [partial(_rows, text, delimiter) for delimiter in _DELIMITERS]
+    sheets = workbook.sheets(path, MAX_BYTES)
+    tables = [
+        name
+        for name, rows in sheets.items()
+        if any(_keys(names) <= _keys(row) for names in wanted for _, row in rows[:_HEADER_WITHIN])
+    ]
+    if len(tables) > 1:
+        raise ValueError(
+            f"the sheets {tables[0]!r} and {tables[1]!r} both list samples; join them, or hide one"
+        )
+    return [rows.copy for rows in sheets.values()]
+
+
+def _header(ways: Sequence[Rows], wanted: Sequence[Collection[str]]) -> tuple[Rows, Row]:
+    """Return the way to read the table, and its header. See `Sheet`."""
+    candidates: list[tuple[Rows, Row]] = []
     faults = []
-    for delimiter in _DELIMITERS:
+    for way in ways:
         try:
-            for row in islice(_rows(text, delimiter), _HEADER_WITHIN):
-                candidates.append((delimiter, row))
+            for row in islice(way(), _HEADER_WITHIN):
+                candidates.append((way, row))
         except ValueError as error:
             faults.append(error)
     if not candidates:
         raise faults[0] if faults else ValueError("the table is empty")
     for names in wanted:
-        for delimiter, (line, cells) in candidates:
+        for way, (line, cells) in candidates:
             if _keys(names) <= _keys(cells):
-                return delimiter, (line, cells)
+                return way, (line, cells)
 
-    def likeness(candidate: tuple[str, Row]) -> tuple[int, int, int]:
+    def likeness(candidate: tuple[Rows, Row]) -> tuple[int, int, int]:
         line, cells = candidate[1]
         return len(_keys([*chain(*wanted)]) & _keys(cells)), sum(map(bool, cells)), -line
 
@@ -81,20 +100,20 @@ def _header(text: str, wanted: Sequence[Collection[str]]) -> tuple[str, Row]:
 class Sheet:
     """A table, whose header is the first row that has all of the `wanted` columns.
 
-    That also settles the delimiter. Each further set of columns is tried if no row has the one
-    before. Failing all, the header is the row most like them, and `column` says what it lacks.
+    That also settles the delimiter, or a workbook's sheet. Each further set of columns is tried if
+    no row has the one before. Failing all, the header is the row most like them, and `column` says
+    what it lacks.
     """
 
     def __init__(self, path: Path, *wanted: Collection[str]) -> None:
-        self._text = _text(path)
-        self._delimiter, (self._header_line, self.header) = _header(self._text, wanted)
+        self._read, (self._header_line, self.header) = _header(_ways(path, wanted), wanted)
 
     @cached_property
     def rows(self) -> list[Row]:
         """Those under the header that are not empty, each with a cell for every column."""
         found = [
             (line, cells + [""] * (len(self.header) - len(cells)))
-            for line, cells in _rows(self._text, self._delimiter)
+            for line, cells in self._read()
             if line > self._header_line
         ]
         if not found:

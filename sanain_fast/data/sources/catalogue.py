@@ -60,7 +60,7 @@ def _recognise(path: Path) -> str:
     if path.suffix.lower() in table.SUFFIXES:
         return "table"
     raise ValueError(
-        f"{path}: --data takes a folder of class folders, a table saved as CSV or an .npz file"
+        f"{path}: --data takes a folder of class folders, a CSV or .xlsx table, or an .npz file"
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.data.io import formats
-from sanain_fast.data.io.formats import dicom, nifti
+from sanain_fast.data.io.formats import dicom, metaimage, nifti, nrrd
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.io.reading import Reading
 from sanain_fast.data.masks import census, meaning, regions
@@ -26,6 +26,7 @@ from sanain_fast.data.sources import pairs
 from sanain_fast.data.sources.files import Entry
 from sanain_fast.data.threads import each
 
+_SCANS = (nifti.NAME, dicom.NAME, nrrd.NAME, metaimage.NAME)
 _MEASURED = 48  # masks, evenly chosen, show how the values lie
 _RICHEST = 8  # and so do those with the most values
 
@@ -119,7 +120,7 @@ def _is_scan(image: object) -> bool:
     """Say whether it is a medical volume, which is read in the body's own orientation."""
     if not isinstance(image, Path):
         return False
-    return image.is_dir() or getattr(formats.of(image), "NAME", "") in (nifti.NAME, dicom.NAME)
+    return image.is_dir() or getattr(formats.of(image), "NAME", "") in _SCANS
 
 
 def _class_names(request: Request) -> dict[str, str]:

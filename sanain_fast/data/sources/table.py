@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from sanain_fast.data.dataset import Data, Hints, Request
-from sanain_fast.data.io import formats
+from sanain_fast.data.io import formats, workbook
 from sanain_fast.data.io.sheet import Sheet, column_key, plain
 from sanain_fast.data.io.tree import composed
 from sanain_fast.data.preprocess.preprocessing import naming
@@ -16,7 +16,7 @@ from sanain_fast.data.sources import amounts, cells, grouping, masked
 from sanain_fast.data.sources.files import Entry, gathered
 from sanain_fast.data.splits.split_names import split_of
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *workbook.SUFFIXES)
 _ROLES = ("path", "group", "split")
 _BETWEEN = "\t"  # the cells of a label that has several
 _COMMA_IN_NAMES = "comma_in_names"  # the fact that a comma does not separate a run's labels
@@ -202,7 +202,7 @@ def _with_rows(request: Request, table: _Table, distinct: tuple[str, ...]) -> Da
 def load(request: Request) -> Data:
     path = request.path
     if path is None or path.is_dir():
-        raise ValueError(f"--data table:PATH needs a CSV file, got {path or 'none'}")
+        raise ValueError(f"--data table:PATH needs a CSV or .xlsx file, got {path or 'none'}")
     with naming(path):
         table = _listing(path, request)
     entries = [entry for each in table.listed.values() for entry in each]

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydicom.dataset import Dataset
 
 from sanain_fast.data.io import formats, libraries
-from tests.data.saving import AXIAL, noise, save_dicom, save_nifti, save_series
+from tests.data.saving import AXIAL, noise, save_dicom, save_itk, save_nifti, save_series
 
 VOLUME = noise((4, 5, 6), "i2")
 SPACING = (0.5, 1.0, 2.5)
@@ -205,6 +205,8 @@ WRITERS = {
     "a.fits": fits.writeto,
     "a.dcm": save_dicom,
     "a.npy": np.save,
+    "a.nrrd": save_itk,
+    "a.mha": save_itk,
 }
 
 

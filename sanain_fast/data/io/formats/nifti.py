@@ -85,7 +85,7 @@ def _is_bare_array(raster: Raster) -> bool:
     return raster.turn is None and np.array_equal(raster.affine, np.diag(raster.affine.diagonal()))
 
 
-def _sample(raster: Raster) -> Raster:
+def as_sample(raster: Raster) -> Raster:
     """Lay a slice as DICOM does, so that it runs to the patient's left, back or feet."""
     if (axes := slice_axes(raster)) is None:
         return raster
@@ -95,11 +95,11 @@ def _sample(raster: Raster) -> Raster:
 
 
 def read(path: Path) -> Raster:
-    return _sample(volume(path, transparency.of_measurements))
+    return as_sample(volume(path, transparency.of_measurements))
 
 
 def read_labels(path: Path) -> Raster:
-    return _sample(volume(path, transparency.of_labels))
+    return as_sample(volume(path, transparency.of_labels))
 
 
 def write(path: Path, values: NDArray[Any], like: Path, turn: tuple[float, ...] | None) -> None:

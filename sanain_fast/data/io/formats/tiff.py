@@ -26,7 +26,7 @@ from PIL.TiffImagePlugin import (
 from sanain_fast.data.io import geo, pixels, tiff_colours
 from sanain_fast.data.io.formats import picture
 from sanain_fast.data.io.libraries import logged, science
-from sanain_fast.data.io.raster import Ground, Raster, check_size, equal_to
+from sanain_fast.data.io.raster import MILLIMETRES, Ground, Raster, check_size, equal_to
 from sanain_fast.data.io.tiff_colours import (
     ALPHA,
     BLACK_IS_ZERO,
@@ -49,9 +49,6 @@ _MICROSCOPY = re.compile(r"\AImageJ=|<(\w+:)?OME\b")  # in the description
 _LOSS = re.compile(
     r"invalid (page offset|offset to|circular)|corrupted tag list|zeroed|is missing|not stitched"
     r"|incompletely written|incorrect Strip|read_segments|<asarray>"
-)
-_MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1e3, "inch": 25.4} | dict.fromkeys(
-    ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3
 )
 
 ColourRule = Callable[[Raster, Colours], Raster]  # is given the stored values
@@ -254,7 +251,7 @@ def _spacing(tiff: Any, page: Any) -> tuple[float, ...] | None:
                 (1 / down, facts.get("yunit", unit)),
                 (1 / across, unit),
             ]
-        spacing = tuple(side * _MILLIMETRES[unit] for side, unit in sides)
+        spacing = tuple(side * MILLIMETRES[unit] for side, unit in sides)
     except (KeyError, ValueError, ZeroDivisionError, StopIteration, ElementTree.ParseError):
         return None
     return spacing if all(0 < side < math.inf for side in spacing) else None
