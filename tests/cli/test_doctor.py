@@ -13,9 +13,8 @@ from sanain_fast.ops.warp_copies import OP
 OPS = (
     *("warp_copies", "warp_conv", "steerable_conv", "field_norm_act", "copy_moments"),
     *("upsample", "unwarp_moments", "channel_moments", "block_act", "fourier_act", "layer_norm"),
-    "pool",
+    *("pool", "conv_transpose"),
 )
-ON_THE_CPU = ("conv_transpose",)
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def test_it_names_each_route_and_why_the_others_do_not_run(no_gpu, capsys):
     status, lines = doctor(capsys)
     assert status == 0
     assert {f"torch {torch.__version__}", f"native kernels {extension.describe()}"} <= set(lines)
-    for op in OPS + ON_THE_CPU:
+    for op in OPS:
         route = "harmonic" if "conv" in op else "kernel"
         assert f"{op} * {route} (native) matches the reference" in lines
     assert "steerable_conv dense (triton) cannot run: there is no GPU" in lines
@@ -82,4 +81,4 @@ def test_a_forced_backend_that_cannot_run_fails_it(no_gpu, monkeypatch, capsys):
     monkeypatch.setenv("SANAIN_BACKEND", "triton")
     status, lines = doctor(capsys)
     assert status == 1
-    assert sum("was forced, but cannot run" in line for line in lines) == len(OPS + ON_THE_CPU)
+    assert sum("was forced, but cannot run" in line for line in lines) == len(OPS)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,7 +19,13 @@ from sanain_fast.interop.parts import Parts
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.ops.upsample import upsample
+from sanain_fast.reference._tensors import wide
 from sanain_fast.reference.field_norm_act import pool_windows
+
+
+def _has_kernels(x: Tensor) -> bool:
+    """On other devices, the peer's one call to torch is quicker than our definition."""
+    return x.is_cpu or x.is_cuda
 
 
 class Pool(Layer):
@@ -51,7 +58,9 @@ class Pool(Layer):
         return self._halves and pool_windows(shape[2:]) == list(self.kernel_size)
 
     def _takes(self, x: Tensor) -> bool:
-        return super()._takes(x) and (self._fits(x.shape) or (x.is_cpu and bool(self._arguments)))
+        return super()._takes(x) and (
+            self._fits(x.shape) or (_has_kernels(x) and bool(self._arguments))
+        )
 
     def _described(self) -> Sequence[Step] | None:
         return [steps.Pool(None, self._kind)] if self._halves else None
@@ -143,8 +152,10 @@ class Upsampling(Layer):
         self._method = "nearest" if self._mode == "nearest" else linear
 
     def _takes(self, x: Tensor) -> bool:
-        return super()._takes(x) and x.is_cpu
+        return super()._takes(x) and _has_kernels(x)
 
     def _run(self, x: Tensor) -> Tensor:
+        if x.is_cuda and torch.is_autocast_enabled("cuda"):
+            x = x.to(wide(x.dtype))  # as autocast does for torch's own upsampling
         scaled = [size * factor for size, factor in zip(x.shape[2:], self._factors, strict=True)]
         return upsample(x, self._size or scaled, self._method)

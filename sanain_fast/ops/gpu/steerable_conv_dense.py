@@ -37,14 +37,14 @@ class _Filter:
         self.options = (*geometry, False, [0] * ndim, spec.groups)
 
 
-def _forward(spec: SteerableConv) -> Tensor:
+def forward(spec: SteerableConv) -> Tensor:
     x, made = spec.x, _Filter(spec)
     offset = None if spec.bias is None else expand_bias(spec.bias, spec.basis.target).to(x.dtype)
     y = torch.convolution(support.channels_last(x), made.dense, offset, *made.options)
     return support.channels_last(y)
 
 
-def _backward(spec: SteerableConv, back: Backward) -> Gradients:
+def backward(spec: SteerableConv, back: Backward) -> Gradients:
     made = _Filter(spec)  # expanded again, since keeping it would cost memory
     grad = support.channels_last(back.grads[0])
     wanted = ["x" in back.needs, "weight" in back.needs, False]
@@ -65,8 +65,8 @@ def _backward(spec: SteerableConv, back: Backward) -> Gradients:
 ROUTE = support.route(
     SteerableConv,
     "dense",
-    _forward,
-    _backward,
+    forward,
+    backward,
     support.channels_last_like,
     limits=lambda spec: support.too_dense(spec.basis),
     rank=30,
