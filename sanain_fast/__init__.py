@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sanain_fast import evaluation, models, nn
+    from sanain_fast.fusion.graphs import graphed
     from sanain_fast.interop.convert import accelerate
     from sanain_fast.nn import SANAIN
     from sanain_fast.nn.equivariance import check_equivariance
@@ -21,6 +22,7 @@ __all__ = [
     "accelerate",
     "check_equivariance",
     "evaluation",
+    "graphed",
     "load",
     "models",
     "nn",
@@ -32,6 +34,7 @@ _HOMES = {
     "SANAIN": "nn",
     "accelerate": "interop.convert",
     "check_equivariance": "nn.equivariance",
+    "graphed": "fusion.graphs",
     "load": "runs.saving",
     "save": "runs.saving",
     "use_backend": "ops.core.backends",

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._subclasses import fake_tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import batchnorm, module
-from torch.utils import _python_dispatch
+from torch.utils import _device, _python_dispatch
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 BatchNorm = batchnorm._BatchNorm  # of any number of axes
@@ -23,6 +23,7 @@ FakeTensor = fake_tensor.FakeTensor  # the stand-in of `torch.compile` and `torc
 foreach_add_ = torch._foreach_add_
 foreach_copy_ = torch._foreach_copy_
 foreach_lerp_ = torch._foreach_lerp_
+foreach_mul = torch._foreach_mul
 in_torch_func = torch._C._are_functorch_transforms_active  # such as `vmap` or `grad`
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack
@@ -69,6 +70,13 @@ def is_observed() -> bool:
         or tracing_state()
         or forward_ad._current_level >= 0
     )
+
+
+def is_intercepted() -> bool:
+    """The same, but for the mode of `torch.set_default_device`, which changes no op."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    others = any(not isinstance(mode, _device.DeviceContext) for mode in modes)
+    return bool(others or count_dispatch_modes() or tracing_state() or is_transformed())
 
 
 def are_batched(grads: Sequence[Tensor]) -> bool:

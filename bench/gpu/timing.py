@@ -8,6 +8,7 @@ import argparse
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -212,17 +213,21 @@ def time_ops(name: str, dtype: torch.dtype) -> Iterator[Row]:
             yield call | {"backend": "cuDNN alone"} | attempt(partial(cudnn_alone, trial))
 
 
-def whole_step(step: Step, peer: bool = False) -> Row:
-    first = milliseconds(step)
-    with backends.record(routes=True) as calls:
-        loss = step().item()
+def outcome(step: Step) -> Row:
+    loss = step().item()
     squares = sum(
         each.grad.square().sum() for each in step.model.parameters() if each.grad is not None
     )
+    return {"loss": loss, "gradient_norm": float(squares) ** 0.5}
+
+
+def whole_step(step: Step, peer: bool = False) -> Row:
+    first = milliseconds(step)
+    with backends.record(routes=True) as calls:
+        found = outcome(step)
     return {
         "first_step_s": round(first / 1e3, 2),
-        "loss": loss,
-        "gradient_norm": float(squares) ** 0.5,
+        **found,
         "calls": {" on ".join(key): count for key, count in calls.items()},
         **timings(step, peer),
     }
@@ -233,7 +238,19 @@ def time_ours(name: str, dtype: torch.dtype) -> Iterator[Row]:
         reference = attempt(partial(whole_step, Step(name, dtype)))
     yield {"net": "reference"} | reference
     row = attempt(partial(whole_step, Step(name, dtype)))
+    if GPU and "fault" not in row:
+        row |= attempt(partial(graphed_step, Step(name, dtype), row))
     yield {"net": "ours"} | departure(row, reference) | row
+
+
+def graphed_step(step: Step, eager: Row) -> Row:
+    """Time it as a user of `sf.graphed` would, copies and all. Its warning counts as a fault."""
+    sf.graphed(step.model)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "graphed")
+        for _ in range(6):
+            step()
+    return departure(outcome(step), eager) or {"graphed_ms": percentiles(step)}
 
 
 def departure(row: Row, reference: Row) -> Row:

@@ -1,8 +1,10 @@
 import gc
+from contextlib import nullcontext
 
 import pytest
 import torch
 
+from tests.harness import poisoned
 from tests.rehearsal import pretend
 
 # The cases run in the processes that test_rehearsal.py starts, or on a real GPU.
@@ -16,6 +18,13 @@ def quick_collections():
         gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def repeatable():
+    """The cases compare runs exactly, which a real GPU repeats only in deterministic mode."""
+    with poisoned() if torch.cuda.is_available() and not pretend.active else nullcontext():
+        yield
 
 
 @pytest.fixture

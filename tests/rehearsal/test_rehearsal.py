@@ -11,7 +11,7 @@ from tests.rehearsal.pretend import build
 
 HERE = Path(__file__).parent
 COMPILED = ("test_routes.py", "test_planted_faults.py", "test_accelerated_layers.py")
-HOST = ("test_pretence.py", "test_training.py", "test_trials.py")
+HOST = ("test_pretence.py", "test_training.py", "test_trials.py", "test_graphed.py")
 
 
 def rehearse(*files, arch=90, kernels="all", full=False):

@@ -1,8 +1,10 @@
 """What each of two processes checks, on a GPU of its own. `cases/test_training.py` starts them."""
 
 import torch
+from torch import nn
 from torch.testing import assert_close
 
+import sanain_fast as sf
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World, joined
@@ -31,7 +33,31 @@ def check_the_loop(world, precision):
     assert seen.launches == ["aten::copy_", "graph", "allreduce", "aten::copy_", "graph"]
 
 
+def check_graphed(world):
+    """Under DistributedDataParallel, wrapped in either order, with a step that only accumulates."""
+    found = []
+    for wrap in (
+        world.wrap,
+        lambda m: world.wrap(sf.graphed(m)),
+        lambda m: sf.graphed(world.wrap(m)),
+    ):
+        torch.manual_seed(world.rank)
+        model = wrap(nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Linear(6, 3)).cuda())
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for first, second in torch.randn(5, 2, 5, 4, device="cuda"):
+            optimizer.zero_grad()
+            with model.no_sync():
+                model(first).square().sum().backward()
+            with gpu.watching() as seen:
+                model(second).square().sum().backward()
+            optimizer.step()
+        assert "allreduce" in seen.launches and seen.launches.count("graph") == 2 * bool(found)
+        found.append(model.state_dict())
+    assert_close(found[1:], found[:1] * 2)
+
+
 if __name__ == "__main__":
     with joined(torch.device("cuda")) as world:
         for precision in ("float32", "float16"):
             check_the_loop(world, precision)
+        check_graphed(world)

@@ -95,14 +95,13 @@ class Expanding(nn.Module):
                 return self._expand()
         if torch.is_grad_enabled() and any(each.requires_grad for each in parameters):
             return self._expand()
+        # An edit through `.data` leaves no mark, and only the CPU can compare without a wait.
+        if not self.weights.is_cpu:
+            with self._plainly():
+                return self._expand()
         kept, marks = self._kept.expansion, [(p.data_ptr(), version_of(p)) for p in parameters]
-        # An edit through `.data` leaves no mark. Only the CPU can compare values without a wait.
         pairs = zip(parameters, () if kept is None else kept.copies, strict=True)
-        if (
-            kept is None
-            or kept.marks != marks
-            or any(p.is_cpu and not p.equal(c) for p, c in pairs)
-        ):
+        if kept is None or kept.marks != marks or any(not p.equal(c) for p, c in pairs):
             with self._plainly():
                 copies = [each.detach().clone() for each in parameters]
                 kept = self._kept.expansion = _Expansion(self._expand(), marks, copies)

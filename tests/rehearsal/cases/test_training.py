@@ -262,5 +262,15 @@ def in_two_processes(gpu, *arguments):
 
 
 @full
+def test_gpu_check_times_a_step_eagerly_and_as_graphs(gpu, tmp_path):
+    script = "bench/gpu/timing.py", "ours", "tiny", "--out", tmp_path / "report"
+    subprocess.run(
+        [sys.executable, "-m", "tests.rehearsal", "--kernels", "none", *script], check=True
+    )
+    row = json.loads((tmp_path / "report").read_text().splitlines()[-1])
+    assert row.keys() >= {"eager_ms", "graph_ms", "graphed_ms"} and "fault" not in row
+
+
+@full
 def test_two_processes(gpu):
     in_two_processes(gpu, "-m", "tests.rehearsal.two_processes")

@@ -13,7 +13,7 @@ from sanain_fast.ops.core.tuning.stopwatch import Seconds
 from sanain_fast.ops.upsample import OP, Upsample
 from sanain_fast.reference._tensors import constant
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def with_a_table(spec):

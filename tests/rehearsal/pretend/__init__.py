@@ -7,10 +7,15 @@ torch's own. Mixing devices raises, and so does a wait for the device during a c
 KERNELS = {
     "all": "Triton's and nvcc's PTX is executed",
     "triton": "Triton's PTX is executed, and the CUDA C++ kernels are left out",
-    "dry": "Triton's launches are counted, but neither compiled nor executed; results are zero",
+    "dry": "Triton's launches are counted, but neither compiled nor executed. Results are zero, "
+    "and each op takes its default route",
     "none": "plain PyTorch alone, as on a GPU that is not NVIDIA's",
 }
 active = False
+
+
+def _first_unchecked(tuner, routes, spec):
+    return [next(route for route in routes if not route.speculative)], True
 
 
 def install(arch, kernels):
@@ -24,7 +29,7 @@ def install(arch, kernels):
     nccl.install()
 
     from sanain_fast.ops.core import extension
-    from sanain_fast.ops.core.tuning import stopwatch
+    from sanain_fast.ops.core.tuning import stopwatch, tuner
     from sanain_fast.ops.gpu import support
 
     stopwatch.perf_counter = gpu.device_clock  # so that a trial always ends alike
@@ -37,6 +42,7 @@ def install(arch, kernels):
         triton_driver.install(dry=kernels == "dry")
     if kernels == "dry":
         native.set_filling(0)
+        tuner.Tuner._check = _first_unchecked
 
     from tests.rehearsal.pretend import cuda_runtime
 

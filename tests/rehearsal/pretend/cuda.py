@@ -123,6 +123,7 @@ def install():
         get_sync_debug_mode=lambda: native.sync_debug_mode(),
         graph=graphs.graph,
         graph_pool_handle=graphs.graph_pool_handle,
+        is_initialized=lambda: True,
         is_available=lambda: True,
         is_bf16_supported=lambda including_emulation=True: (
             including_emulation or gpu.state.arch >= 80

@@ -50,5 +50,6 @@ def _init_process_group(usual, backend, **options):
 
 
 def install():
+    dist.Logger.set_runtime_stats_and_log = lambda logger: None  # it needs CUDA's timer
     dist.Backend.register_backend("pretend", _Group, devices=["cpu", "cuda"])
     dist.init_process_group = partial(_init_process_group, dist.init_process_group)

@@ -1,0 +1,1 @@
+"""The parts of `graphed`: a call's arguments, what would make a graph stale, and the graphs."""
