@@ -75,7 +75,7 @@ def has_hooks(module: nn.Module) -> bool:
     for name in HOOKS:
         if getattr(module, name):
             return True
-    return any(map(len, GLOBAL_HOOKS))
+    return any(GLOBAL_HOOKS)
 
 
 def is_unwatched(module: nn.Module) -> bool:

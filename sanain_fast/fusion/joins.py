@@ -118,25 +118,32 @@ def _spelled_out(executor: str) -> dict[tuple[str, ...], Condition]:
 
 
 _CONDITIONS = {executor: _spelled_out(executor) for executor in ("eager", "chain")}
-_LONGEST = max(len(pattern.split()) for pattern, _, _ in JOINS)
+# The roles with which some join begins. No call is extended past them.
+_BEGINNINGS = {
+    executor: {roles[:count]: True for roles in joins for count in range(len(roles) + 1)}
+    for executor, joins in _CONDITIONS.items()
+}
 
 
 def next_call(executor: str, graph: Graph, start: int, end: int, sizes: Sizes) -> Call:
     """Return the longest call that begins with the node `start`, and stops by `end`."""
     steps: list[Step] = []
+    roles: tuple[str, ...] = ()
     inputs = []  # of each step, without the value that the one before it makes
-    for number in range(start, min(end, start + _LONGEST)):
+    for number in range(start, end):
         step, read = graph.nodes[number]
-        if steps and (number - 1 not in read or graph.readers[number - 1] > 1):
-            break
-        if steps and isinstance(step, Add) and step.strict and read[0] != number - 1:
-            break
         assert step is not None
-        inputs.append([each for each in read if not steps or each != number - 1])
+        if steps:
+            joinable = read[:1] if isinstance(step, Add) and step.strict else read
+            follows = number - 1 in joinable and graph.readers[number - 1] == 1
+            if not follows or (*roles, step.role) not in _BEGINNINGS[executor]:
+                break
+            read = read[1:] if read[0] == number - 1 else read[:1]
         steps.append(step)
+        roles += (step.role,)
+        inputs.append(read)
     for count in range(len(steps), 1, -1):
-        condition = _CONDITIONS[executor].get(tuple([step.role for step in steps[:count]]))
-        if condition is not None:
+        if (condition := _CONDITIONS[executor].get(roles[:count])) is not None:
             call = _call(steps[:count], inputs[:count], start + count)
             if condition(call, sizes):
                 return call
