@@ -58,6 +58,7 @@ nav:
       - command.md
       - training.md
       - tasks.md
+      - objects.md
       - interface.md
       - groups.md
       - layers.md

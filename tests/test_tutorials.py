@@ -83,7 +83,10 @@ def test_segment(capsys):
     assert json.loads(Path("runs/nuclei/metrics.json").read_text())["test_dice"] > 0.7
     report = Path("runs/nuclei/report.html").read_text(encoding="utf-8")
     assert "Typical cases" in report
-    assert capsys.readouterr().out.count("pixels of nuclei") == 5
+    printed = capsys.readouterr().out
+    assert printed.count("pixels of nuclei") == 5
+    assert "object,x,y,area,major_axis,minor_axis,mean_intensity_1" in printed
+    assert json.loads(Path("runs/objects/metrics.json").read_text())["test_f1"] > 0.5
     for image in Path("new-images").iterdir():
         assert np.unique(Image.open(Path("predicted", image.name))).tolist() == [0, 255]
 

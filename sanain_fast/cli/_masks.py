@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from sanain_fast.data.io import channel_files, formats
+from sanain_fast.data.io import channel_files, formats, outlines
 from sanain_fast.data.io.maps import Writer, left_behind, writer
 from sanain_fast.data.io.raster import Map, for_tiles
-from sanain_fast.data.masks.patches import fill_gaps
 from sanain_fast.data.sources import pairs
 from sanain_fast.data.sources.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
 from sanain_fast.runs.outputs import Output
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.tasks import maps
+from sanain_fast.tasks.segment import Segment
 
 _WITHOUT_NO_DATA = (".nii", ".nii.gz", ".nrrd", ".mha", ".npy", ".bmp")  # they have no such mark
 
@@ -50,8 +49,10 @@ def _training_masks(config: Config) -> list[Path]:
 
 def _masks_in(folder: Path) -> dict[str, Path]:
     """Return the masks in a folder, by their samples' names."""
-    files = [path for path in folder.glob("*") if formats.by_name(path)]
-    return {pairs.sample_name(formats.stem(path)): path for path in files}
+    files = list(folder.glob("*"))
+    stems = {path: pairs.drawing_stem(path) for path in files if outlines.is_drawing(path)}
+    stems |= {path: formats.stem(path) for path in files if formats.by_name(path)}
+    return {pairs.sample_name(stem): path for path, stem in stems.items()}
 
 
 class _Place(NamedTuple):
@@ -108,15 +109,18 @@ class _Folder:
                     "give another --out"
                 )
 
-    def place(self, found: Found, ending: str, dtype: np.dtype[Any]) -> _Place:
+    def claim(self, found: Found, ending: str) -> Output:
         """Claim a name before the work is done."""
-        source = found.file if found.whole_file else None
-        suffix, write = writer(source, found.raster.values.ndim - 1, dtype)
         folder = self.root / found.file.relative_to(found.root).parent
-        self._check(path := folder / f"{self._stem(found)}{ending}{suffix}")
+        self._check(path := folder / f"{self._stem(found)}{ending}")
         output = Output(path, self.overwrite)
         self.taken[path.resolve()] = f"that of {found.name}"
-        return _Place(output, suffix, write, found)
+        return output
+
+    def place(self, found: Found, ending: str, dtype: np.dtype[Any]) -> _Place:
+        source = found.file if found.whole_file else None
+        suffix, write = writer(source, found.raster.values.ndim - 1, dtype)
+        return _Place(self.claim(found, ending + suffix), suffix, write, found)
 
 
 def rows(
@@ -128,34 +132,32 @@ def rows(
 ) -> Iterator[list[str]]:
     """Write the maps, and yield the table that lists them."""
     _check(args)
-    task, folder, legend = config.task, _Folder(args, config), config.task.legend
-    assert legend
-    values = legend.values()
+    task, read, folder = config.task, config.preprocessing, _Folder(args, config)
+    assert isinstance(task, Segment)
+    beside = task.beside_mask(len(read.size))
 
     def row(found: Found) -> list[str]:
-        sample = config.preprocessing.whole(found.raster)
-        mask = folder.place(found, "", values.dtype)
+        mask = folder.place(found, "", task.mask_type)
+        others = [folder.claim(found, file.suffix) for file in beside.values()]
         variance = args.variance and folder.place(found, "_variance", np.dtype(np.float32))
-        classes = maps.classes(model, sample)
-        written, no_data = values, None
-        # The pixels without data get one more class, which has no share.
-        if legend.marks_gaps and fill_gaps(
-            classes, found.raster, config.preprocessing, len(values)
-        ):
-            if legend.background and mask.suffix in _WITHOUT_NO_DATA:
-                written = np.append(values, values[0])
-            else:
-                no_data = legend.no_data()
-                written = np.append(values, values.dtype.type(no_data))
-        counts = torch.from_numpy(classes).flatten().bincount(minlength=len(values))[: len(values)]
-        (shares,) = task.rows(counts[None].double() / counts.sum(), text)
-        paths = [mask.save(written[classes], legend.palette(), no_data)]
+        source = found.file if found.whole_file else None
+        said = task.predicted(
+            model, found.raster, read, source, mask.suffix not in _WITHOUT_NO_DATA
+        )
+        if said.mask.dtype != task.mask_type:  # which may need another format
+            del folder.taken[mask.output.path.resolve()]
+            mask = folder.place(found, "", said.mask.dtype)
+        paths = [mask.save(said.mask, said.palette, said.no_data)]
+        for output, file in zip(others, beside.values(), strict=True):
+            output.write(file.content(said))
+            paths.append(output.path)
         inputs.left_behind += left_behind(found.file)
-        del classes
+        (totals,) = task.rows(said.totals[None], text)
+        del said
         if variance:
-            paths.append(variance.save(maps.variance(model, sample)))
-        return [text(found.name), *(text(str(path)) for path in paths), *shares]
+            paths.append(variance.save(maps.variance(model, read.whole(found.raster))))
+        return [text(found.name), *(text(str(path)) for path in paths), *totals]
 
-    yield ["path", "mask", *["variance"] * args.variance, *task.columns]
+    yield ["path", "mask", *beside, *["variance"] * args.variance, *task.columns]
     with for_tiles():
         yield from inputs.map(row)

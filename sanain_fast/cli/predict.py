@@ -1,7 +1,7 @@
 """Apply a run's model to files, and print CSV.
 
 A classifier gives the columns path,label,confidence, and a regression path,value. A segmenter
-writes a mask for each file into the folder --out.
+writes a mask for each file into the folder --out, and with --task objects a table and outlines too.
 """
 
 import argparse

@@ -149,6 +149,7 @@ class Hints:
             the source takes what the data makes plain, or else a class.
         facts: the `Data.facts` of a trained model, which then replace the source's own.
         legend: that of a trained segmenter, by which the masks are then read.
+        separate: whether the objects of masks are told apart. With None, numbered ones are.
         plain: take only pictures and TIFFs, under the plain names of the splits. Take no groups,
             and scale the values to [0, 1] by their type or their range.
         guards_splits: look for groups, take no column of identifiers for a label, and cut the
@@ -168,6 +169,7 @@ class Hints:
     targets: str | None = "class"
     facts: Mapping[str, Any] = field(default_factory=dict)
     legend: Legend | None = None
+    separate: bool | None = False
     plain: bool = False
     guards_splits: bool = True
     unseen: bool = False

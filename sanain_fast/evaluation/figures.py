@@ -134,10 +134,10 @@ def item(content: Item) -> str:
             return matrix(counts, names)
         case Picture(x, caption):
             return picture(x, *caption)
-        case Panels(pictures, caption):
+        case Panels(pictures, caption, large):
             row = "".join(_shown(x, [title], "panel") for title, x in pictures.items())
             return (
-                f'<figure class="case"><div class="row">{row}</div>'
+                f'<figure class="{"crop" if large else "case"}"><div class="row">{row}</div>'
                 f"<figcaption><b>{escape(caption)}</b></figcaption></figure>"
             )
         case Scatter(title, true, predicted):

@@ -28,6 +28,7 @@ figure { margin: 0; font-size: 13px }
 .chart { width: 340px; align-self: end }
 .chart svg { width: 100%; height: auto }
 .sample { width: 83px; font-size: 11px } .case { max-width: 516px } .panel { width: 170px }
+.crop .panel { width: 256px }
 .sample img, .panel img { width: 100%; image-rendering: pixelated }
 table { border-collapse: collapse; font-size: 13px } td, th { padding: 3px 8px }
 .matrix td { text-align: center; border: 1px solid #e5e5e5; min-width: 22px; white-space: nowrap }

@@ -71,7 +71,7 @@ class DataSettings:
         "files of mixed sizes: alike keeps their relative scale; each fits every one to the input",
         choices=("alike", "each"),
     )
-    patch: int | None = _setting(None, "segment: the longest side of a training patch", 8)
+    patch: int | None = _setting(None, "masks: the longest side of a training patch", 8)
     margin: int = _setting(0, "then add this many zeros on every side", 0)
     folds: int | None = _setting(None, "also cross-validate, in this many folds", 2)
     seed: int = _setting(0, "seeds the split, the weights and every draw", 0)
@@ -88,7 +88,7 @@ class FileSettings:
     )
     no_data: float | None = _setting(None, "a value that marks missing data", -sys.float_info.max)
     unlabelled_value: int | None = _setting(
-        None, "segment: the value of mask pixels that have no label", -(2**31)
+        None, "the value of mask pixels that have no label", -(2**31)
     )
     standardise_each: bool = _setting(
         False, "scale each sample by its own values, as MRI needs", action=BooleanOptionalAction

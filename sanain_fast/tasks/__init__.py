@@ -6,4 +6,5 @@ TASKS = {
     "multilabel": "sanain_fast.tasks.multilabel:Multilabel",
     "regress": "sanain_fast.tasks.regress:Regress",
     "segment": "sanain_fast.tasks.segment:Segment",
+    "objects": "sanain_fast.tasks.objects:Objects",
 }

@@ -1,7 +1,7 @@
 """The maps that a segmenter makes of a whole sample: its classes, and its doubt about them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,22 @@ from sanain_fast.nn import SANAIN
 from sanain_fast.tasks import tiling
 
 _RANGE = 1.25  # of the stretches, for a model that learned none
+
+
+class Prediction(NamedTuple):
+    """All that is predicted of one sample.
+
+    Attributes:
+        mask: with the values that are written. `no_data` is the one where the sample has none.
+        totals: what `Task.rows` takes of this sample.
+        objects: the columns of a table with a row for each object, if the task finds them.
+    """
+
+    mask: NDArray[Any]
+    totals: Tensor
+    palette: NDArray[np.uint8] | None = None
+    no_data: int | None = None
+    objects: Mapping[str, NDArray[Any]] | None = None
 
 
 def _filled(
@@ -34,8 +50,15 @@ def _device(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+def reduced(
+    model: nn.Module, sample: WholeSample, reduce: Callable[[Tensor], Tensor]
+) -> NDArray[np.uint8]:
+    """Return the byte that `reduce` makes of each pixel's outputs."""
+    return _filled(model.eval(), sample, _device(model), reduce, np.uint8)
+
+
 def classes(model: nn.Module, sample: WholeSample) -> NDArray[np.uint8]:
-    return _filled(model.eval(), sample, _device(model), lambda x: x.max(0).indices, np.uint8)
+    return reduced(model, sample, lambda x: x.max(0).indices)
 
 
 class _Probabilities(nn.Module):

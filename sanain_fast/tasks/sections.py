@@ -36,6 +36,7 @@ class Panels(NamedTuple):
 
     pictures: Mapping[str, Tensor]
     caption: str
+    large: bool = False
 
 
 class Curves(NamedTuple):

@@ -6,15 +6,18 @@ other, so it can be resampled like an image.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.masks.legend import Legend
-from sanain_fast.data.masks.patches import MaskSplit, one_hot
+from sanain_fast.data.masks.patches import MaskSplit, fill_gaps, one_hot
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table, score_cells
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
@@ -25,7 +28,14 @@ _STRATUM = 5  # samples that a class needs for the splits to balance it
 _WORST, _TYPICAL = 4, 2
 
 
-def _soft_sums(logits: Tensor, target: Tensor) -> Tensor:
+class Beside(NamedTuple):
+    """A file that goes with a predicted mask."""
+
+    suffix: str
+    content: Callable[[maps.Prediction], bytes]
+
+
+def soft_sums(logits: Tensor, target: Tensor) -> Tensor:
     """Return [batch, 4, classes]: the cross-entropy, and the pixels found, said and true."""
     logs, target = logits.float().flatten(2).log_softmax(1), target.flatten(2)
     said = logs.exp()
@@ -33,7 +43,7 @@ def _soft_sums(logits: Tensor, target: Tensor) -> Tensor:
     return torch.stack([part.sum(2) for part in parts], 1)
 
 
-def _loss(sums: Tensor, first: int) -> Tensor:
+def loss_of(sums: Tensor, first: int) -> Tensor:
     entropy, found, said, true = sums.sum(0)
     dice = (2 * found + 1) / (said + true + 1)
     return entropy.sum() / true.sum().clamp_min(1) + 1 - dice[first:].mean()
@@ -93,7 +103,7 @@ class Segment(Task):
 
     def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy, plus 1 less the soft Dice of the batch's objects."""
-        return _loss(_soft_sums(outputs, target), self.first)
+        return loss_of(soft_sums(outputs, target), self.first)
 
     def batch_score(self, outputs: Tensor, target: Tensor) -> Tensor:
         said = (outputs == outputs.amax(1, keepdim=True)) * target.sum(1, keepdim=True)
@@ -102,14 +112,14 @@ class Segment(Task):
         return dice[self.first :].nanmean()
 
     def keep(self, outputs: Tensor, target: Tensor) -> Tensor:
-        """Return `_soft_sums`, and three more counts of the pixels where a class is the likeliest.
+        """Return `soft_sums`, and three more counts of the pixels where a class is the likeliest.
 
         They count those that truly have it, those that have any label, and all.
         """
         likeliest = one_hot(outputs.max(1).indices, self.outputs)
         said = likeliest * target.sum(1, keepdim=True)
         hard = torch.stack([x.flatten(2).sum(2) for x in (said * target, said, likeliest)], 1)
-        return torch.cat([_soft_sums(outputs, target), hard], 1)
+        return torch.cat([soft_sums(outputs, target), hard], 1)
 
     def assess(
         self,
@@ -147,12 +157,12 @@ class Segment(Task):
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
         dice, iou = self._overlaps(kept)
-        loss = _loss(kept[:, :4], self.first).item()
+        loss = loss_of(kept[:, :4], self.first).item()
         return {**self._means(dice=dice), "loss": loss, **self._means(iou=iou)}
 
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """Without objects, the validation loss would favour a model that finds none."""
-        if "val_dice" not in row:
+        if f"val_{self.measure.key}" not in row:
             return math.inf, -row["epoch"]
         return self.measure.rank(row)
 
@@ -184,6 +194,38 @@ class Segment(Task):
         if "val_dice" not in metrics:
             lines.append("the last epoch is kept, since the validation masks hold no object")
         return lines
+
+    @property
+    def mask_type(self) -> np.dtype[Any]:
+        """That of a predicted mask, unless its values need a wider one."""
+        return self.legend.values().dtype
+
+    def predicted(
+        self,
+        model: nn.Module,
+        raster: Raster,
+        read: Preprocessing,
+        source: Path | None = None,
+        marks_no_data: bool = True,
+    ) -> maps.Prediction:
+        """`source` is the file that holds just this sample. Its mask's may not mark no data."""
+        legend, classes = self.legend, maps.classes(model, read.whole(raster))
+        values = written = legend.values()
+        no_data = None
+        # The pixels without data get one more class, which has no share.
+        if legend.marks_gaps and fill_gaps(classes, raster, read, len(values)):
+            if legend.background and not marks_no_data:
+                written = np.append(values, values[0])
+            else:
+                no_data = legend.no_data()
+                written = np.append(values, values.dtype.type(no_data))
+        counts = torch.from_numpy(classes).flatten().bincount(minlength=len(values))[: len(values)]
+        shares = counts.double() / counts.sum()
+        return maps.Prediction(written[classes], shares, legend.palette(), no_data)
+
+    def beside_mask(self, axes: int) -> Mapping[str, Beside]:
+        """Return the other files that `predict` writes for a sample, by their column's name."""
+        return {}
 
     @property
     def columns(self) -> list[str]:

@@ -72,6 +72,8 @@ class Task(ABC):
 
     targets: ClassVar[str] = "class"  # what it asks the data for, as in `Hints`
     dense: ClassVar[bool] = False  # whether it has outputs at each pixel, and trains on patches
+    separates: ClassVar[bool] = False  # whether it tells the objects of a mask apart
+    scores_batches: ClassVar[bool] = True  # whether training has a `measure` too
     rescales: ClassVar[bool] = True  # whether an enlarged or tilted sample has a known target
     relighting: ClassVar[float] = 0  # how much augmentation varies contrast and brightness
     measure: ClassVar[Measure]

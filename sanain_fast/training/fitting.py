@@ -58,7 +58,7 @@ def fit(
                     log(state.history[-1])
                 shown = ", ".join(
                     f"{split} {measure.name} {measure.text(row.get(f'{split}_{measure.key}'))}"
-                    for split in ("train", "val")
+                    for split in (("train", "val") if task.scores_batches else ("val",))
                 )
                 bar.write(f"epoch {epoch}/{epochs}: loss {row['train_loss']:.3f}, {shown}")
             if timer and steps:

@@ -85,7 +85,7 @@ class _Patches(Store):
         pixels = (self.firsts[numbers] + pixels) * inside
         x = self.x[:, pixels].where(inside, 0).transpose(0, 1).contiguous()
         classes = self.classes[pixels].where(inside, UNLABELLED)
-        return x, one_hot(classes, len(self.split.legend.codes))
+        return x, one_hot(classes, len(self.split.legend.names))
 
 
 @dataclass(frozen=True, kw_only=True)

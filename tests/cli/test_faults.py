@@ -14,7 +14,6 @@ from sanain_fast.runs import run_folder
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.settings import Settings, flag
 from tests.cli.runs import FIXTURES, QUICK, call, fails, succeeds, write_folder, write_npz
-from tests.papers import paper_files
 
 SPOTS = FIXTURES / "spots.npz"
 NUMBERS = [each.name for each in fields(Settings) if each.metadata["least"] is not None]
@@ -130,10 +129,8 @@ def test_predict_leaves_out_only_the_samples_whose_output_is_nan(run, tmp_path, 
     assert err.count("\n") == 2 and "x[1]: the model's output is NaN" in err
 
 
-def test_a_missing_package_is_named_with_its_extra(run, tmp_path, monkeypatch):
-    affnist = paper_files.write_affnist(tmp_path / "affnist")
+def test_a_missing_package_is_named_with_its_extra(run, monkeypatch):
     for package, extra, command in (
-        ("scipy", "datasets", ("eval", run, "--data", affnist)),
         ("onnxscript", "onnx", ("export", run)),
         ("tensorboard", "tensorboard", ("train", "--tensorboard")),
     ):

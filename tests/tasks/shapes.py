@@ -30,3 +30,24 @@ def write_pairs(root, images="images/{}.png", masks="masks/{}.png", seeds=range(
         save(root / images.format(seed), image)
         save(root / masks.format(seed), encode(mask))
     return root
+
+
+def balls(seed, shape=(48, 48), radii=(4, 6), tries=60):
+    """Return a noisy image of balls that are brightest in the middle, and their numbers.
+
+    Each new one is laid against an earlier one, so they all touch.
+    """
+    rng, places = np.random.default_rng(seed), np.moveaxis(np.indices(shape), 0, -1)
+    found = [(np.array(shape) / 2, radii[1])]
+    for _ in range(tries):
+        (centre, size), radius = found[rng.integers(len(found))], rng.uniform(*radii)
+        way = rng.normal(size=len(shape))
+        centre = centre + 0.9 * (size + radius) * way / np.linalg.norm(way)
+        apart = all(np.linalg.norm(centre - c) > 0.89 * (radius + r) for c, r in found)
+        if apart and (centre > 0).all() and (centre < np.array(shape) - 1).all():
+            found.append((centre, radius))
+    depths = np.stack([1 - np.linalg.norm(places - c, axis=-1) / r for c, r in found])
+    numbers = rng.permutation(len(found))[depths.argmax(0)] + 1
+    inside = depths.max(0) > 0
+    image = inside * (100 + 80 * depths.max(0)) + rng.normal(40, 10, shape)
+    return image.clip(0, 255).astype(np.uint8), (numbers * inside).astype(np.uint16)

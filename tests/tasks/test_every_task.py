@@ -17,6 +17,7 @@ TARGETS = {
     "regress": (X.mean((1, 2)) + 0.1, "test_mae"),
     "multilabel": (np.stack([MASKS[:, :4].any((1, 2)), MASKS[:, 3:].any((1, 2))], 1), "test_f1"),
     "segment": (MASKS, "test_dice"),
+    "objects": (MASKS, "test_f1"),
 }
 
 
@@ -34,7 +35,8 @@ def task(request):
 @pytest.fixture
 def train(task, tmp_path):
     np.savez(tmp_path / "d.npz", x=X, y=TARGETS[task][0])
-    return ("train", "--data", tmp_path / "d.npz", "--batch-size", 16, *TINY, "--out")
+    named = ("--task", task) if task == "objects" else ()  # its masks have one value
+    return ("train", "--data", tmp_path / "d.npz", *named, "--batch-size", 16, *TINY, "--out")
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(train, task, tmp_path, monkeypatch):
@@ -64,11 +66,10 @@ def test_folds_within_minutes(train, task, tmp_path):
 
 
 def test_init_takes_the_weights_for_other_targets(train, task, tmp_path):
-    other = (
-        MASKS * (1 + np.arange(24) % 2)[:, None, None] if task == "segment" else np.arange(24) % 3
-    )
+    masks = {"segment": MASKS * (1 + np.arange(24) % 2)[:, None, None], "objects": MASKS}
+    other, own = masks.get(task, np.arange(24) % 3), ["--task", "segment"] * (task == "objects")
     np.savez(tmp_path / "other.npz", x=X, y=other)
-    succeeds(*train, tmp_path / "first", "--epochs", 1, "--data", tmp_path / "other.npz")
+    succeeds(*train, tmp_path / "first", "--epochs", 1, "--data", tmp_path / "other.npz", *own)
     frozen = ("--epochs", 1, "--learning-rate", 0, "--seed", 1)
     succeeds(*train, tmp_path / "second", "--init", tmp_path / "first", *frozen)
     first, second = (

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from sanain_fast.data.io import formats
+from sanain_fast.data.io import formats, outlines
 from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.masks import drawn, objects
 from sanain_fast.data.masks.alignment import aligned
 from sanain_fast.data.masks.census import Census, census
 from sanain_fast.data.masks.codes import (
@@ -61,6 +62,9 @@ class Legend:
         colours: the code of each class's colour, if the masks have a palette.
         by_colour: whether a mask with a palette is read by its colours, and not by its values.
         obeys_no_data: whether a pixel that its file marks as no data has no label.
+        separates: whether the objects are told apart. Its `names` are then what a network learns
+            of them, and `classes` still gives object or background.
+        outline_names: the name of each class but the background, if the masks were outlines.
     """
 
     codes: Sequence[int]
@@ -70,19 +74,35 @@ class Legend:
     colours: Sequence[int] | None = None
     by_colour: bool = False
     obeys_no_data: bool = True
+    separates: bool = False
+    outline_names: Sequence[str] = ()
 
     marks_gaps: ClassVar[bool] = True  # whether a pixel has no label where its image has no data
     adapts: ClassVar[bool] = True  # whether it also takes masks that were saved in another way
     census = staticmethod(census)
 
-    @staticmethod
-    def opened(mask: Path | NDArray[Any], image: Raster, name: str) -> Raster:
+    def _code_of(self, name: str | None) -> int:
+        """Return the code of an outline's class."""
+        if name in self.outline_names:
+            return self.codes[1 + self.outline_names.index(name)]
+        if len(self.codes) == 2 and not self.outline_names:
+            return self.codes[1]
+        own = f"the class {name!r}" if name else "no class"
+        raise ValueError(f"an outline has {own}, but the classes are {', '.join(self.names[1:])}")
+
+    def opened(self, mask: Path | NDArray[Any], image: Raster, name: str) -> Raster:
         """Read a mask, and lay it on its arranged image."""
+        if isinstance(mask, Path) and outlines.is_drawing(mask):
+            return drawn.mask(mask, image, None if self.separates else self._code_of)
         raster = formats.read_labels(mask) if isinstance(mask, Path) else Raster(mask)
         return aligned(image, arranged(raster, image, name), name)
 
     @property
     def names(self) -> tuple[str, ...]:
+        if self.separates:
+            return objects.NAMES
+        if self.outline_names:
+            return ("background", *self.outline_names)
         if self.kind == "objects":
             return ("background", "object")
         return tuple(map(spelled, self.codes))
@@ -114,6 +134,12 @@ class Legend:
             found[mask.missing.all(-1)] = UNLABELLED
         return found
 
+    def numbered(self, mask: Raster, inside: NDArray[np.bool_]) -> objects.Numbers:
+        """Number the objects of an arranged mask, given the pixels that lie in one."""
+        if self.kind != "objects":
+            return objects.numbered(inside)
+        return objects.numbered(np.where(inside, stored_codes(mask, self.by_colour), 0))
+
     def unknown(self, mask: Census) -> set[float]:
         """Return the mask's codes that have no meaning here."""
         if self.kind != "classes":
@@ -129,8 +155,8 @@ class Legend:
         if unknown := self.unknown(mask):
             raise unknown_value(mask, min(unknown), self.codes)
         classes = self._classes(np.array([*mask.counts]))
-        pixels = np.bincount(classes, [*mask.counts.values()], len(self.codes))
-        return pixels[: len(self.codes)].astype(np.int64).tolist()
+        pixels = np.bincount(classes, [*mask.counts.values()], len(self.names))
+        return pixels[: len(self.names)].astype(np.int64).tolist()
 
     def values(self) -> NDArray[Any]:
         """Return the number that a written mask has for each class."""

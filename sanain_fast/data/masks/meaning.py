@@ -25,6 +25,7 @@ class Evidence:
         regions: measures how their values lie. That takes time, and is often not needed.
         names: each spelled value's name, from a dataset.json.
         unlabelled_value: the user's word on which value means no label.
+        separate: whether objects are to be told apart, or None if they are where they have numbers.
     """
 
     masks: Sequence[Census]
@@ -32,6 +33,7 @@ class Evidence:
     regions: Callable[[], Regions]
     names: Mapping[str, str]
     unlabelled_value: int | None
+    separate: bool | None = False
 
     def name(self, code: float) -> str | None:
         return self.names[key].lower() if (key := spelled(code)) in self.names else None
@@ -74,13 +76,20 @@ def _are_objects(evidence: Evidence, values: Sequence[float]) -> bool:
     """Say whether the values number objects. Stop if they may as well mean something else."""
     masks, drawn = evidence.masks, [code for code in values if code]
     if len(drawn) < 2:
-        return False
+        return bool(evidence.separate)
     verdict = numbering.verdict(masks, drawn, evidence.regions())
     if all(formats.stem(Path(mask.name)).endswith(_CELLPOSE_ENDING) for mask in masks):
         verdict = "objects" if verdict == "either" else verdict
     if verdict == "objects":
         return True
     smoothing.check_unsmoothed(evidence.regions().of(values))
+    if evidence.separate:
+        if verdict == "classes" and numbering.in_pieces(evidence.regions().of(drawn)):
+            raise ValueError(
+                f"the values {listed(drawn)} are classes, since each marks many pieces of a mask; "
+                "for --task objects, give each object a number of its own, or all one value"
+            )
+        return True
     if 0 not in values:
         return False
     if evidence.unlabelled_value is None and not evidence.name(0):
@@ -90,7 +99,7 @@ def _are_objects(evidence: Evidence, values: Sequence[float]) -> bool:
             f"the values {listed(drawn)} may be classes or may number the objects, since their "
             "regions look alike. If they are classes, name them in a dataset.json, as in "
             '{"labels": {"background": 0, "liver": 1, "spleen": 2}}; if they are objects, give '
-            "them all one value"
+            "--task objects"
         )
     return False
 
@@ -118,8 +127,11 @@ def _of_classes(evidence: Evidence, values: Sequence[float]) -> Legend:
 
 
 def _told(legend: Legend, values: Sequence[float]) -> str:
+    if legend.kind == "objects" and len(values) <= 2:
+        return "each connected piece of a mask is one object"
     if legend.kind == "objects":
-        return f"mask values {listed({*values} - {0})} number objects, and train as one class"
+        use = "" if legend.separates else ", and train as one class"
+        return f"mask values {listed({*values} - {0})} number objects{use}"
     if legend.kind == "smoothed":
         low, high = legend.codes
         return (
@@ -144,11 +156,13 @@ def _decided(evidence: Evidence) -> tuple[Legend, list[str]]:
     reasons, strays = _without_label(evidence)
     values = sorted(totals(evidence.masks).keys() - reasons.keys())
     main = [code for code in values if code not in strays]
-    named = all(evidence.name(code) for code in main if code)
+    named = not evidence.separate and all(evidence.name(code) for code in main if code)
     if not named and (ends := _smoothed_ends(evidence, values)):
-        legend = Legend(ends, "smoothed", background=ends[0] == 0)
+        legend = Legend(
+            ends, "smoothed", background=ends[0] == 0, separates=bool(evidence.separate)
+        )
     elif not named and _are_objects(evidence, main):
-        legend = Legend((0, 1), "objects", background=0 in values)
+        legend = Legend((0, 1), "objects", 0 in values, separates=evidence.separate is not False)
     else:
         legend = _of_classes(evidence, main)
         for code in sorted(strays):

@@ -78,6 +78,11 @@ def _separate_neighbours(regions: Regions) -> bool:
     return later.mean(later.touching) >= _MOST and all(alike)
 
 
+def in_pieces(regions: Regions) -> bool:
+    """Say whether a value often has several pieces in one mask."""
+    return bool(np.mean(regions.largest >= _MOST) < _MOST)
+
+
 def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) -> Verdict:
     """Judge the sorted `values`, which leave out the background and the unlabelled pixels."""
     empty, regions, known = regions.mean(regions.code == 0), regions.of(values), set(values)
@@ -85,14 +90,13 @@ def verdict(masks: Sequence[Census], values: Sequence[float], regions: Regions) 
     if len(np.unique(regions.mask)) == len(regions.mask):  # no mask has two values
         return "classes"
     counted = _count_from_one(held, values)
-    in_pieces = np.mean(regions.largest >= _MOST) < _MOST  # a value often has several
     if counted and len(values) <= _MOST_SHADES and _separate_neighbours(regions):
         first = regions.of(values[:1])
         if first.mean(first.touching) < _MOST:  # lone objects have the first value
             return "objects"
-        if in_pieces:  # clusters on a background, or a mosaic that may be land cover
+        if in_pieces(regions):  # clusters on a background, or a mosaic that may be land cover
             return "objects" if empty > 0.5 else "either"
-    if in_pieces:
+    if in_pieces(regions):
         return "classes"
 
     sizes = [len(own) for own in held]

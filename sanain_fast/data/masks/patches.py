@@ -13,7 +13,9 @@ from torch import Tensor
 
 from sanain_fast.data.dataset import Indices, Split, chosen
 from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.masks import objects
 from sanain_fast.data.masks.legend import UNLABELLED, Legend
+from sanain_fast.data.masks.objects import Numbers
 from sanain_fast.data.preprocess.preprocessing import Preprocessing, naming
 from sanain_fast.data.preprocess.whole import WholeSample
 from sanain_fast.data.scratch import Shelf
@@ -66,15 +68,29 @@ class MaskSplit(Split):
     def subset(self, indices: Indices) -> "MaskSplit":
         return replace(super().subset(indices), masks=chosen(self.masks, indices), shelf=None)
 
-    def whole(self, index: int) -> tuple[WholeSample, NDArray[np.uint8]]:
-        """Return a sample, and the class of each of its own pixels."""
+    def _pair(self, index: int) -> tuple[WholeSample, Raster, NDArray[np.uint8]]:
         raster = self.read.raster(self.items[index])
         with naming(self.name(index)):
-            sample, mask = self.read.whole(raster), self.masks[index]
-            name = str(mask) if isinstance(mask, Path) else "its array"
-            classes = self.legend.classes(self.legend.opened(mask, raster, name))
+            sample, stored = self.read.whole(raster), self.masks[index]
+            name = str(stored) if isinstance(stored, Path) else "its array"
+            classes = self.legend.classes(mask := self.legend.opened(stored, raster, name))
         if self.legend.marks_gaps:
             fill_gaps(classes, raster, self.read, UNLABELLED)
+        return sample, mask, classes
+
+    def objects(self, index: int) -> tuple[WholeSample, Numbers, NDArray[np.uint8]]:
+        """Return a sample, its numbered objects, and the classes that tell them apart."""
+        sample, mask, plain = self._pair(index)
+        numbers = self.legend.numbered(mask, plain == 1)
+        # A border is as wide across thick slices as within them, if it can be.
+        zooms = np.multiply(sample.zooms, self.read.voxel_shape or 1.0).tolist()
+        classes = objects.classes(numbers, zooms)
+        classes[plain == UNLABELLED] = UNLABELLED
+        return sample, numbers, classes
+
+    def whole(self, index: int) -> tuple[WholeSample, NDArray[np.uint8]]:
+        """Return a sample, and the class of each of its own pixels."""
+        sample, _, classes = self.objects(index) if self.legend.separates else self._pair(index)
         return sample, classes
 
     def _decoded(self, index: int) -> Decoded:
@@ -83,8 +99,9 @@ class MaskSplit(Split):
         if x.shape[1:] != classes.shape:
             own = torch.from_numpy(classes)[None, None]
             classes = F.interpolate(own, x.shape[1:], mode="nearest-exact")[0, 0].numpy()
-        objects = [c for c in np.flatnonzero(self.labels[index]) if c or not self.legend.background]
-        places = (np.flatnonzero(classes == c) for c in objects)
+        counts = self.labels[index]  # which know of no border
+        present = np.arange(len(counts)) if self.legend.separates else np.flatnonzero(counts)
+        places = (np.flatnonzero(classes == c) for c in present if c or not self.legend.background)
         flat = np.array([rng.choice(some, _SPOTS) for some in places if len(some)], np.int64)
         return Decoded(x.numpy(), classes, np.stack(np.unravel_index(flat, classes.shape), -1))
 
@@ -124,4 +141,4 @@ class MaskSplit(Split):
         """Return patches and `one_hot` masks. An index past the last sample starts over."""
         found = [self._patch(i % len(self), np.random.default_rng([i, *key])) for i in indices]
         x, classes = (torch.from_numpy(np.stack(column)) for column in zip(*found, strict=True))
-        return x, one_hot(classes, len(self.legend.codes))
+        return x, one_hot(classes, len(self.legend.names))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sanain_fast.data.dataset import Data, Request
-from sanain_fast.data.io import formats
+from sanain_fast.data.io import formats, outlines
 from sanain_fast.data.io.formats import dicom, metaimage, nifti, nrrd
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.io.reading import Reading
-from sanain_fast.data.masks import census, meaning, regions
+from sanain_fast.data.masks import census, drawn, meaning, regions
 from sanain_fast.data.masks.census import Census
 from sanain_fast.data.masks.legend import Legend, stored_codes
 from sanain_fast.data.masks.patches import MaskSplit
@@ -58,10 +58,11 @@ class _Reader:
 
     request: Request
     reading: Reading
+    legend: Legend | None  # if it is known before the masks' values are
 
     def rasters(self, listing: Listing, at: int) -> tuple[Raster, Raster]:
         """Return an arranged image, and its mask on the same grid."""
-        read, legend = self.request.preprocessing, self.request.hints.legend or Legend
+        read, legend = self.request.preprocessing, self.legend or Legend(())
         stored = listing.images[at]
         image = self.reading(stored) if isinstance(stored, Path) else Raster(stored)
         with naming(listing.place(at)):
@@ -71,7 +72,7 @@ class _Reader:
     def look(self, listing: Listing, at: int) -> tuple[Survey, Census]:
         (image, mask), hints = self.rasters(listing, at), self.request.hints
         with naming(listing.place(at)):
-            found, legend = survey(image, hints.no_data), hints.legend or Legend
+            found, legend = survey(image, hints.no_data), self.legend or Legend
             return found, legend.census(mask, listing.mask_names[at], listing.names[at])
 
     def regions(
@@ -89,6 +90,29 @@ class _Reader:
         return Regions.joined(list(each(measure, chosen.tolist(), "measuring masks")))
 
 
+def _of_outlines(request: Request, listed: Mapping[str, Listing]) -> Legend | None:
+    """Return a new run's legend if its masks are outlines, which name their own classes."""
+    masks = [
+        mask for some in listed.values() if isinstance(some.masks, list) for mask in some.masks
+    ]
+    if not any(drawings := [*map(outlines.is_drawing, masks)]):
+        return None
+    if not all(drawings):
+        one, other = (masks[drawings.index(each)] for each in (True, False))
+        raise ValueError(f"{one} holds outlines, but {other} is a picture; save all masks alike")
+    (names, most), separate = drawn.names_in(masks), request.hints.separate
+    if most == 0 or len(names) >= census.MAX_CLASSES:
+        held = f"{len(names):,} classes" if most else "no outline"
+        raise ValueError(f"{request.path}: the masks, such as {masks[0]}, hold {held}")
+    if separate or (separate is None and len(names) < 2 and most > 1):
+        return Legend((0, 1), "objects", separates=True)
+    return (
+        Legend([*range(len(names) + 1)], outline_names=names)
+        if names
+        else Legend((0, 1), "objects")
+    )
+
+
 def _legend(
     reader: _Reader,
     listed: Mapping[str, Listing],
@@ -98,6 +122,11 @@ def _legend(
     """Read the masks of all splits as one set, and return the notes on that."""
     if (stored := reader.request.hints.legend) and not stored.adapts:
         return stored, []
+    if reader.legend and not stored:
+        filled = (
+            "each is one object" if reader.legend.separates else "each is filled with its class"
+        )
+        return reader.legend, [f"the masks are outlines, and {filled}"]
     every = [mask for some in censuses.values() for mask in some]
     by_colour = stored.by_colour if stored else census.colours_are_labels(every)
     training = censuses.get("train", every)
@@ -109,6 +138,7 @@ def _legend(
         cache(lambda: reader.regions([listed[name] for name in censuses], every, by_colour)),
         names,
         reader.request.hints.unlabelled_value,
+        reader.request.hints.separate,
     )
     if stored:
         return meaning.adapted(stored, evidence), []
@@ -141,7 +171,8 @@ def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int
             f"{request.path}: each sample has {channel_files} channel files, but those that the "
             f"model was trained on had {reading.channel_files}"
         )
-    reader, names = _Reader(request, reading), _class_names(request)
+    reader = _Reader(request, reading, hints.legend or _of_outlines(request, listed))
+    names = _class_names(request)
     surveys, censuses = {}, {}
     for name, listing in sorted(listed.items()):
         found = each(partial(reader.look, listing), range(len(listing.names)), "checking masks")
@@ -174,7 +205,7 @@ def gathered(request: Request, listed: Mapping[str, Listing], channel_files: int
         headline += f", each from {channel_files} channel files"
     return Data(
         splits,
-        tuple(names.get(name, name) for name in legend.names),
+        legend.names if legend.outline_names else tuple(names.get(n, n) for n in legend.names),
         read,
         (headline, *notes),
         {"pose": "learned"} if volumes and _is_scan(listed[main].images[0]) else {},

@@ -6,20 +6,37 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from sanain_fast.data.io import channel_files, formats
-from sanain_fast.data.io.tree import composed, subfolders
+from sanain_fast.data.io import channel_files, formats, outlines
+from sanain_fast.data.io.tree import composed, entries, subfolders
 from sanain_fast.data.io.walking import files_under
 from sanain_fast.data.sources.files import Entry
 from sanain_fast.data.splits.split_names import one_each, split_of
 
 _FOLDER = re.compile(r"(?:(images?|imgs?)|masks?|labels?|annotations?)(tr|ts)?", re.I)
 _MASK_ENDING = re.compile(r"[_\-.](masks?|labels?|seg|segmentation|gt)$", re.I)
+_DRAWING_ENDING = re.compile(r"[_\-.](rois?|roiset|outlines|annotations?|objects)$", re.I)
 
 Folders = tuple[Path, Path]  # of the images and of their masks
 
 
+def _drawn_in_place(folder: Path) -> bool:
+    """Say whether it holds only files, with outlines beside the images, as LabelMe leaves them."""
+    if subfolders(folder):
+        return False
+    files = list(entries(folder))
+    drawn = {sample_name(drawing_stem(path)) for path in files if outlines.is_drawing(path)}
+    return any(formats.stem(path) in drawn for path in files if formats.by_name(path))
+
+
+def drawing_stem(path: Path) -> str:
+    """Its name may have the image's suffix too, as in a.tif.geojson."""
+    return formats.stem(Path(_DRAWING_ENDING.sub("", path.stem) or path.stem))
+
+
 def _side_by_side(folder: Path) -> dict[str, Folders]:
     """Return the pairs among a folder's own subfolders, by split."""
+    if _drawn_in_place(folder):
+        return {"train": (folder, folder)}
     found: dict[tuple[str, bool], Path] = {}
     for each in subfolders(folder):
         if match := _FOLDER.fullmatch(each.name):
@@ -44,11 +61,12 @@ def folders(root: Path) -> dict[str, Folders]:
     return {split: pair["train"] for split, pair in within.items() if "train" in pair}
 
 
-def _stems(folder: Path, axes: int | None) -> dict[str, Path]:
+def _stems(folder: Path, axes: int | None, drawings: bool = False) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in files_under(folder, axes):
-        if path.is_dir() or formats.of(path):
-            key = composed((path.relative_to(folder).parent / formats.stem(path)).as_posix())
+        if outlines.is_drawing(path) if drawings else path.is_dir() or formats.of(path):
+            stem = drawing_stem(path) if drawings else formats.stem(path)
+            key = composed((path.relative_to(folder).parent / stem).as_posix())
             if found.setdefault(key, path) != path:
                 raise ValueError(f"{found[key]} and {path} have the same name; keep one")
     return found
@@ -80,7 +98,8 @@ class Paired(NamedTuple):
 
 def paired(root: Path, pair: Folders, axes: int | None) -> Paired:
     """Find the one mask of each sample."""
-    images, masks = (_stems(folder, axes) for folder in pair)
+    images, pictures = _stems(pair[0], axes), {} if pair[0] == pair[1] else _stems(pair[1], axes)
+    masks = pictures or _stems(pair[1], axes, drawings=True)
     if not images:
         raise ValueError(f"{pair[0]}: found no images")
     candidates: dict[str, list[Path]] = {}

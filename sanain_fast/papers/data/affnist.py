@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sanain_fast._lazy import require
 from sanain_fast.data.dataset import Data, Request
 from sanain_fast.papers.data import files
 
@@ -17,7 +16,6 @@ def holds(root: Path) -> bool:
 
 
 def _read_batch(path: Path) -> files.Labelled:
-    require("scipy", "datasets", "reading affNIST")
     from scipy.io import loadmat  # type: ignore[import-untyped, unused-ignore]
 
     with files.reading(path, "an affNIST batch"):

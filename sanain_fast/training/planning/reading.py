@@ -15,6 +15,8 @@ from sanain_fast.training.planning.decisions import Choices, Decisions, all_of
 
 
 def _choices(found: Data, asked: Settings) -> Choices:
+    if found.facts.get("legend", {}).get("separates"):
+        yield "task", "objects", "the masks tell their objects apart"
     yield "task", task_for(found.targets), "it fits the labels"
     if found.group_column:
         yield "group_column", found.group_column, "its name is that of a group"
@@ -28,7 +30,9 @@ def _choices(found: Data, asked: Settings) -> Choices:
 
 def load(settings: Settings, any_task: bool = False) -> Data:
     """Return the data as its source finds it. With `any_task`, the labels say what they are."""
-    hints = Hints.of(settings, targets=None if any_task else task_named(settings.task).targets)
+    task = task_named(settings.task)
+    targets, separate = (None, None) if any_task else (task.targets, task.separates)
+    hints = Hints.of(settings, targets=targets, separate=separate)
     return catalogue.read(settings.data, settings.size, margin=settings.margin, hints=hints)
 
 

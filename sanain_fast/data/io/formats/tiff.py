@@ -236,12 +236,12 @@ def _colours(tiff: Any, page: Any) -> Colours:
     return Colours(page.photometric, bits, page.samplesperpixel, extras, table, measured)
 
 
-def _spacing(tiff: Any, page: Any) -> tuple[float, ...] | None:
-    """Return the voxel size from OME's or ImageJ's description, if it gives all of it."""
+def _sides(tiff: Any, page: Any, axes: int) -> list[tuple[float, str]] | None:
+    """Return a pixel's sides and their units from OME's or ImageJ's description, if it has all."""
     try:
         if tiff.is_ome:
             facts = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels")).attrib
-            keys = [f"PhysicalSize{axis}" for axis in "ZYX"]
+            keys = [f"PhysicalSize{axis}" for axis in "ZYX"[-axes:]]
             sides = [(float(facts[key]), facts.get(f"{key}Unit", "µm")) for key in keys]
         else:
             facts = tiff.imagej_metadata or {}
@@ -250,8 +250,25 @@ def _spacing(tiff: Any, page: Any) -> tuple[float, ...] | None:
                 (abs(float(facts.get("spacing", 1))), facts.get("zunit", unit)),
                 (1 / down, facts.get("yunit", unit)),
                 (1 / across, unit),
-            ]
-        spacing = tuple(side * MILLIMETRES[unit] for side, unit in sides)
+            ][-axes:]
     except (KeyError, ValueError, ZeroDivisionError, StopIteration, ElementTree.ParseError):
         return None
-    return spacing if all(0 < side < math.inf for side in spacing) else None
+    return (
+        sides if all(0 < side < math.inf and unit in MILLIMETRES for side, unit in sides) else None
+    )
+
+
+def _spacing(tiff: Any, page: Any) -> tuple[float, ...] | None:
+    sides = _sides(tiff, page, 3)
+    return tuple(side * MILLIMETRES[unit] for side, unit in sides) if sides else None
+
+
+def pixel_size(path: Path, axes: int) -> tuple[tuple[float, ...], str] | None:
+    """Return the sides of a pixel, or of a voxel of a stack of slices, and their unit."""
+    with logged("tifffile"), science("tifffile").TiffFile(path, _multifile=False) as tiff:
+        sides = _sides(tiff, tiff.series[0].keyframe, axes)
+        if not sides or (axes == 3 and "Z" not in tiff.series[0].axes):
+            return None
+    size = MILLIMETRES[sides[-1][1]]
+    name = next(name for name, each in MILLIMETRES.items() if each == size)
+    return tuple(side * (MILLIMETRES[unit] / size) for side, unit in sides), name
