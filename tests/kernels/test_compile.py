@@ -15,7 +15,8 @@ SHARED_KIB = {75: 64, 80: 163, 89: 99, 90: 227, 100: 227, 120: 99}  # the most f
 PRODUCTS = {"convolve", "weight_gradient", "warp_conv_forward", "warp_conv_parameters"}
 # By name, workload and precisions: what needs over 99 KiB in its smallest tile.
 OVERSIZED_KIB = {("weight_gradient", "shrec17", "tf32x3"): 104}
-AMPERE_ONLY = PRODUCTS | {"analyse", "warp_conv_transpose"}
+HALF_ONLY = {"write_spectrum", "write_matrices", "filter_and_multiply", "matrix_gradient"}
+AMPERE_ONLY = PRODUCTS | {"analyse", "warp_conv_transpose"} | HALF_ONLY
 
 
 def declared():
@@ -38,7 +39,8 @@ def shared_limit(report):
 
 
 def assert_complete_and_fit(reports, precision):
-    assert {report["kernel"] for report in reports} >= declared() >= PRODUCTS
+    expected = declared() if precision == "ieee" else declared() - HALF_ONLY
+    assert {report["kernel"] for report in reports} >= expected >= PRODUCTS
     assert {report["kernel"] for report in reports if precision in report["products"]} >= PRODUCTS
     faults = {
         "spills registers": lambda one: one["spilled"],

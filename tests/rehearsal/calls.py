@@ -87,6 +87,7 @@ MORE = {
     "wide convolution": conv("C8.regular", 33, 70, 3, (1, 5, 4)),
     "pointwise convolution": conv("C8.regular", 9, 40, 1, (2, 5, 4)),
     "strided convolution": conv("D4.regular", 5, 18, 3, (2, 7, 6), stride=2),
+    "convolution of half-sized fields": conv("C4.regular", 40, 17, 3, (3, 3, 11)),
     "convolution of volumes": conv("O.regular", 2, 3, 3, (1, 3, 3, 4)),
     "max-pooled norm": max_pooled_norm,
     "reflected volumes": reflected_volumes,

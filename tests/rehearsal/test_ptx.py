@@ -58,6 +58,8 @@ def run(body, tally=None):
         ("setp.lt.u32 %p0, %r0, 35; vote.sync.ballot.b32 %r1, %p0, -1;", np.repeat([-1, 7], 32)),
         ("mov.b32 %r1, 0; again: add.s32 %r1, %r1, 2; setp.lt.s32 %p0, %r1, %r0; @%p0 bra again;",
          np.maximum(LANES + LANES % 2, 2)),
+        ("and.b32 %r1, %r0, 1; ways: .branchtargets even, odd; brx.idx %r1, ways;"
+         "even: mov.b32 %r1, 7; odd: add.s32 %r1, %r1, 1;", 8 - 6 * (LANES % 2)),
     ],
 )  # fmt: skip
 def test_instructions(body, expected):
@@ -114,3 +116,10 @@ def test_the_tally_of_each_warp(step, load, wavefronts, lost):
     run(f"mul.lo.u32 %r2, %r0, {step}; {load}, [%r2];", tally)
     assert (tally.wavefronts, tally.conflicts.total()) == (2 * wavefronts, 2 * lost)
     assert (tally.instructions["mul"], tally.sectors) == (2, {"written": 8})
+
+
+def test_a_sector_that_is_read_twice_misses_l1_once():
+    tally = ptx.Tally()
+    run("ld.global.b32 %r1, [%d1]; ld.global.b32 %r1, [%d0];", tally)
+    assert (tally.sectors["read"], len(tally.misses)) == (8 + 2, 8)
+    assert tally.lines in (2 + 2 + 2, 4 + 2 + 4)  # the words begin a line, or lie across two

@@ -10,7 +10,12 @@ from tests.rehearsal import pretend
 from tests.rehearsal.pretend import build
 
 HERE = Path(__file__).parent
-COMPILED = ("test_routes.py", "test_planted_faults.py", "test_accelerated_layers.py")
+COMPILED = (
+    "test_routes.py",
+    "test_convolution.py",
+    "test_planted_faults.py",
+    "test_accelerated_layers.py",
+)
 HOST = ("test_pretence.py", "test_training.py", "test_trials.py", "test_graphed.py")
 
 

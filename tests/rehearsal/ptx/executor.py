@@ -76,6 +76,12 @@ def _run(kernel, threads):
                 target = kernel.labels[instruction.operands[0]] if instruction.operands else None
                 places[threads.active] = _RETURNED if target is None else target
                 break
+            if instruction.opcode == "brx":
+                index, table = instruction.operands
+                targets = np.array([kernel.labels[each] for each in kernel.jump_tables[table]])
+                places[ready] = place
+                places[threads.active] = targets[threads.read(index, "u32")[threads.active]]
+                break
             if threads.mask is None or threads.mask.any():
                 _take(kernel, threads, instruction)
             if not alone and (place in meetings or _party(kernel.code[place], threads) > 1):

@@ -50,6 +50,7 @@ class Kernel:
     sizes: dict[str, int] = field(default_factory=lambda: {"param": 0, "shared": 0, "local": 0})
     code: list[Instruction] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
+    jump_tables: dict[str, list[str]] = field(default_factory=dict)
 
 
 class _Reader:
@@ -66,6 +67,8 @@ class _Reader:
             opening = _OPENING.match(statement)[0]
             for label in re.findall(r"([\w$]+):", opening):
                 self.kernel.labels[label] = len(self.kernel.code)
+                if targets := statement.partition(".branchtargets")[2]:
+                    self.kernel.jump_tables[label] = re.findall(r"[\w$]+", targets)
             self._read(statement[len(opening) :].strip())
 
     def _place(self, variable):

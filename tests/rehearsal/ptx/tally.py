@@ -22,6 +22,8 @@ class Tally:
     wavefronts: int = 0
     conflicts: Counter = field(default_factory=Counter)  # the wavefronts lost, by instruction
     sectors: Counter = field(default_factory=Counter)  # of 32 bytes: "read", "past L1", "written"
+    lines: int = 0  # of 128 bytes, that a warp asks of L1
+    misses: set = field(default_factory=set)  # the (program, sector) pairs that L1 must fetch
 
     def shared(self, instruction, threads, addresses, size):
         """A wavefront serves 128 bytes: at most one word from each of the 32 banks."""
@@ -35,6 +37,11 @@ class Tally:
         if lost := int(needed.sum() - np.count_nonzero(needed)):
             self.conflicts[instruction.text] += lost
 
-    def device_memory(self, instruction, threads, addresses, writing):
+    def device_memory(self, instruction, threads, programs, addresses, writing):
         way = "written" if writing else "past L1" if "cg" in instruction.modifiers else "read"
         self.sectors[way] += len(_distinct(threads // 32, addresses // 32)[0])
+        if way != "past L1":
+            self.lines += len(_distinct(threads // 32, addresses // 128)[0])
+        if way == "read":
+            pairs = _distinct(programs, addresses // 32)
+            self.misses.update(zip(*(each.tolist() for each in pairs), strict=True))

@@ -93,7 +93,7 @@ class Threads:
         if self.tally and len(who) and space == "shared":
             self.tally.shared(instruction, who, addresses, size)
         if self.tally and len(who) and space == "global":
-            self.tally.device_memory(instruction, who, addresses, writing)
+            self.tally.device_memory(instruction, who, who // self.block_size, addresses, writing)
         return memory.data, positions
 
     def for_all(self, values):
