@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from sanain_fast.nn import SANAIN
     from sanain_fast.nn.equivariance import check_equivariance
     from sanain_fast.ops.core.backends import use_backend
+    from sanain_fast.runs.predicting import Prediction
     from sanain_fast.runs.saving import load, save
 
 __version__ = "0.2.0"
 __all__ = [
     "SANAIN",
+    "Prediction",
     "accelerate",
     "check_equivariance",
     "evaluation",
@@ -32,6 +34,7 @@ __all__ = [
 
 _HOMES = {
     "SANAIN": "nn",
+    "Prediction": "runs.predicting",
     "accelerate": "interop.convert",
     "check_equivariance": "nn.equivariance",
     "graphed": "fusion.graphs",

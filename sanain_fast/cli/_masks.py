@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
 
 from sanain_fast.data.io import channel_files, formats, outlines
 from sanain_fast.data.io.maps import Writer, left_behind, writer
@@ -18,17 +17,12 @@ from sanain_fast.data.sources import pairs
 from sanain_fast.data.sources.unlabelled import Found, Inputs
 from sanain_fast.runs import storage
 from sanain_fast.runs.outputs import Output
+from sanain_fast.runs.predicting import Predictor
 from sanain_fast.runs.run_folder import Config
-from sanain_fast.tasks import maps
 from sanain_fast.tasks.segment import Segment
-
-_WITHOUT_NO_DATA = (".nii", ".nii.gz", ".nrrd", ".mha", ".npy", ".bmp")  # they have no such mark
 
 
 def _check(args: argparse.Namespace) -> None:
-    for name in ("probabilities", "pose", "embeddings"):
-        if getattr(args, name):
-            raise ValueError(f"{args.run} makes masks, so it has no --{name}")
     if args.out is None or args.out.suffix.lower() == ".csv" or args.out.is_file():
         raise ValueError(f"{args.run} makes masks; give --out FOLDER for them")
     for path in args.paths:
@@ -124,26 +118,19 @@ class _Folder:
 
 
 def rows(
-    args: argparse.Namespace,
-    config: Config,
-    model: nn.Module,
-    inputs: Inputs,
-    text: Callable[[str], str],
+    args: argparse.Namespace, predict: Predictor, inputs: Inputs, text: Callable[[str], str]
 ) -> Iterator[list[str]]:
     """Write the maps, and yield the table that lists them."""
     _check(args)
-    task, read, folder = config.task, config.preprocessing, _Folder(args, config)
+    task, folder = predict.config.task, _Folder(args, predict.config)
     assert isinstance(task, Segment)
-    beside = task.beside_mask(len(read.size))
+    beside = task.beside_mask(len(predict.config.preprocessing.size))
 
     def row(found: Found) -> list[str]:
         mask = folder.place(found, "", task.mask_type)
         others = [folder.claim(found, file.suffix) for file in beside.values()]
         variance = args.variance and folder.place(found, "_variance", np.dtype(np.float32))
-        source = found.file if found.whole_file else None
-        said = task.predicted(
-            model, found.raster, read, source, mask.suffix not in _WITHOUT_NO_DATA
-        )
+        said = predict.mask(found)
         if said.mask.dtype != task.mask_type:  # which may need another format
             del folder.taken[mask.output.path.resolve()]
             mask = folder.place(found, "", said.mask.dtype)
@@ -155,7 +142,7 @@ def rows(
         (totals,) = task.rows(said.totals[None], text)
         del said
         if variance:
-            paths.append(variance.save(maps.variance(model, read.whole(found.raster))))
+            paths.append(variance.save(predict.variance_map(found)))
         return [text(found.name), *(text(str(path)) for path in paths), *totals]
 
     yield ["path", "mask", *beside, *["variance"] * args.variance, *task.columns]

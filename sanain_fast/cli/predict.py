@@ -76,19 +76,19 @@ def _is_among(path: Path, others: list[Path]) -> bool:
 
 def run(args: argparse.Namespace) -> int:
     from sanain_fast.cli import _masks, _rows
-    from sanain_fast.data.sources.unlabelled import Inputs
     from sanain_fast.runs import run_folder
     from sanain_fast.runs.outputs import Output
+    from sanain_fast.runs.predicting import Predictor, Wanted, inputs_for
 
     config = run_folder.read_config(args.run)
+    wanted = Wanted(args.probabilities, args.variance, args.pose, bool(args.embeddings))
     faults = []
 
     def report(error: Exception) -> None:
         faults.append(error)
         _options.complain(error)
 
-    columns = [args.path_column] if args.path_column else [config.settings.path_column, "path"]
-    inputs = Inputs(args.paths, config.preprocessing, report, [*filter(None, columns)])
+    inputs = inputs_for(config, args.paths, report, args.path_column)
     trained_on = Path(config.settings.data.partition(":")[2])
 
     def output(flag: str, path: Path | None, suffix: str) -> Output | None:
@@ -104,13 +104,14 @@ def run(args: argparse.Namespace) -> int:
 
     table = output("--out", args.out, ".csv")
     embeddings = output("--embeddings", args.embeddings, ".npy")
-    model = run_folder.load(args.run, _options.device(args)).requires_grad_(False)
+    predict: Predictor = vars(run_folder.load(args.run, _options.device(args)))["predict"]
     text = str if args.raw else _as_text
     if config.task.dense:
+        predict.check_for_masks(wanted)
         args.paths = list(inputs.paths)
-        rows = _masks.rows(args, config, model, inputs, text)
+        rows = _masks.rows(args, predict, inputs, text)
     else:
-        rows = _rows.rows(args, config, model, inputs, text, embeddings)
+        rows = _rows.rows(predict, inputs, wanted, args.batch_size, text, embeddings)
     if table is None:
         csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     elif len(found := list(rows)) > 1:  # more than the header

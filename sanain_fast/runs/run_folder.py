@@ -20,6 +20,7 @@ from sanain_fast.data.splits.identical import Sets, kept_together
 from sanain_fast.models.pretrained import Architecture
 from sanain_fast.runs import calibration, folds, migrations, storage
 from sanain_fast.runs.methods import Method, method_named
+from sanain_fast.runs.predicting import Predictor
 from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks import TASKS
 from sanain_fast.tasks.task import Task
@@ -211,4 +212,5 @@ def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") ->
     restore(model, weights, path)
     calibration.attach(model, facts.get("calibration", {}))
     vars(model).update(classes=config.classes, preprocess=config.preprocessing, _config=config)
+    vars(model)["predict"] = Predictor(model, config, folder.absolute() / METRICS)
     return model.to(device).eval()

@@ -102,12 +102,13 @@ def load(run_dir: str | os.PathLike[str], device: torch.device | str = "cpu") ->
 
     A run's is the module that was trained, such as a `SANAIN`, and maps a batch to logits or, in a
     regression, to values. A classifier's logits are calibrated, so their softmax is what `predict`
-    prints. It has two more attributes: `classes`, the name of each output, and `preprocess`, which
-    makes one input from an image file, a Pillow image or an array.
+    prints. It has three more attributes. `classes` names the outputs, and `preprocess` makes one
+    input from an image file, a Pillow image or an array. `predict` takes any number of those, and
+    returns what the command gives for them, as a list of `Prediction`s.
 
         model = sanain_fast.load("runs/cells")
-        logits = model(model.preprocess("cell.png")[None])
-        print(model.classes[logits.argmax()])
+        for each in model.predict(["cell.png", "more-cells"]):
+            print(each.path, each.label, each.confidence)
     """
     folder = Path(run_dir)
     if (folder / CONFIG).exists() or not (path := folder / WEIGHTS).is_file():

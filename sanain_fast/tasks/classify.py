@@ -109,6 +109,10 @@ class Classify(Task):
         for label, confidence in zip(labels.tolist(), confidences.tolist(), strict=True):
             yield [text(self.names[label]), f"{confidence:.4f}"]
 
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        confidence, label = outputs.softmax(0).max(0)
+        return {"label": self.names[int(label)], "confidence": confidence.item()}
+
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         by_class = (self._classes(kept, split.labels), self._confusions(kept, split.labels))
         return [*by_class, self._mistakes(kept, split)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,9 @@ class Multilabel(Task):
 
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         return ([text(self._listed(holds))] for holds in outputs > 0)
+
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        return {"labels": tuple(compress(self.names, (outputs > 0).tolist()))}
 
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         return [self._labels(kept, split.labels), self._mistakes(kept, split)]

@@ -189,6 +189,9 @@ class Objects(Segment):
         """Take each sample's count."""
         return ([str(count)] for count in outputs.tolist())
 
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        return {"count": int(outputs)}
+
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         if not (counts := kept[:, _SUMS:].sum(0))[0]:
             return []

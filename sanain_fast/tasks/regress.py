@@ -143,6 +143,9 @@ class Regress(Task):
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         return ([f"{value:.7g}" for value in row] for row in outputs.tolist())
 
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        return {"values": dict(zip(self.names, outputs.tolist(), strict=True))}
+
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         details, true = self.details(kept, split.labels), torch.as_tensor(split.labels)
         rows = [

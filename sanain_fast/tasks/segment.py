@@ -237,6 +237,10 @@ class Segment(Task):
             [f"{share:.6g}" for share in shares] for shares in outputs[:, self.first :].tolist()
         )
 
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        shares = outputs[self.first :].tolist()
+        return {"shares": dict(zip(self.names[self.first :], shares, strict=True))}
+
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         details, shares = self.details(kept, split.labels), kept[:, 3].sum(0) / kept[:, 3].sum()
         columns = details["class_dice"], details["class_iou"]

@@ -213,6 +213,10 @@ class Task(ABC):
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         """Yield each sample's cells. `text` guards a name against a spreadsheet."""
 
+    def answer(self, outputs: Tensor) -> dict[str, Any]:
+        """Return the same of one sample for Python, as fields of a `Prediction`."""
+        return {}
+
     @abstractmethod
     def sections(self, kept: Tensor, split: Split) -> list[Section]:
         """Return the task's own parts of the report."""

@@ -15,6 +15,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.measure import regionprops_table
 
+import sanain_fast as sf
 from sanain_fast.data.io import formats
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.io.scales import scale_of
@@ -181,6 +182,11 @@ def test_predict_keeps_objects_whole_across_tiles(trained, tmp_path, monkeypatch
         == len(json.loads((tmp_path / "o/a.geojson").read_text())["features"])
     )
     assert_array_equal(table["area"], np.bincount(said.ravel())[1:])
+
+    for each in sf.load(trained[0] / "run").predict([tmp_path / "in/a.png", image]):
+        assert_array_equal(each.mask, said)
+        assert each.count == found and each.geojson() == (tmp_path / "o/a.geojson").read_text()
+        assert measures.as_csv(each.objects) == (tmp_path / "o/a.csv").read_bytes()
 
     (tmp_path / "o/a.png").unlink()
     assert "a.csv exists" in call(*command)[2] and not (tmp_path / "o/a.png").exists()

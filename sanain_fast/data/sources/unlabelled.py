@@ -6,18 +6,21 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from sanain_fast.data.io import arrays, formats
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.io.walking import by_type, files_under
-from sanain_fast.data.preprocess.preprocessing import MESH_SUFFIXES, Preprocessing, naming
+from sanain_fast.data.preprocess.preprocessing import MESH_SUFFIXES, Preprocessing, Sample, naming
 from sanain_fast.data.preprocess.remarks import Tally
 from sanain_fast.data.preprocess.survey import survey
 from sanain_fast.data.sources import npz, table
 
 Result = TypeVar("Result")
+Given = Path | NDArray[Any] | Image.Image
 
 
 def _several(shape: tuple[int, ...], preprocessing: Preprocessing, expected: bool) -> bool:
@@ -31,7 +34,10 @@ def _several(shape: tuple[int, ...], preprocessing: Preprocessing, expected: boo
 
 
 class Found(NamedTuple):
-    """An arranged sample: all of `file`, or an array in it. `root` is the user's path to it."""
+    """An arranged sample: all of `file`, or an array in it. `root` is the user's path to it.
+
+    Both paths are empty for a sample that was given in memory.
+    """
 
     name: str
     raster: Raster
@@ -48,14 +54,23 @@ class Inputs:
 
     def __init__(
         self,
-        paths: Iterable[Path],
+        samples: Iterable[Sample],
         read: Preprocessing,
         report: Callable[[Exception], None],
         columns: Sequence[str] = ("path",),
     ) -> None:
         self.read, self.report = read, report
         self._roots: dict[Path, Path] = {}  # of a listed file: the folder with all of its table's
-        self.paths = [file for path in paths for file in self._listed(path, columns)]
+        self._given: list[tuple[int, Given]] = []  # each after its place among the samples
+        for place, sample in enumerate(samples):
+            if isinstance(sample, str | os.PathLike):
+                self._given += [(place, file) for file in self._listed(Path(sample), columns)]
+            elif isinstance(sample, np.ndarray | Image.Image):
+                self._given.append((place, sample))
+            else:
+                kind = type(sample).__name__
+                raise TypeError(f"an input must be a path, an image or a NumPy array, got {kind}")
+        self.paths = [each for _, each in self._given if isinstance(each, Path)]
         self.tally = Tally(read)
         self.skipped: list[Path] = []
         self.unused: list[str] = []
@@ -94,7 +109,10 @@ class Inputs:
     def map(self, function: Callable[[Found], Result]) -> Iterator[Result]:
         """Yield the result for each sample, whose values are let go before the next is read."""
         joined: set[Path] = set()  # the first files of the samples that have several
-        for path in self.paths:
+        for place, path in self._given:
+            if not isinstance(path, Path):
+                yield from self._in_memory(function, f"#{place}", path)
+                continue
             for file in self._files(path) if path.is_dir() else [path]:
                 try:
                     first, *others = self.read.reading.files(file)
@@ -107,6 +125,18 @@ class Inputs:
                         yield from self._result(function, name, sample, first, root)
                 except (ValueError, OSError) as error:
                     self.report(error)
+
+    def _in_memory(
+        self, function: Callable[[Found], Result], name: str, given: NDArray[Any] | Image.Image
+    ) -> Iterator[Result]:
+        samples = [(name, given)]
+        if isinstance(given, np.ndarray) and _several(given.shape, self.read, expected=False):
+            samples = [(f"{name}[{index}]", x) for index, x in enumerate(given)]
+        for own, sample in samples:
+            try:
+                yield from self._result(function, own, sample, Path(), Path())
+            except ValueError as error:
+                self.report(error)
 
     def _files(self, folder: Path) -> list[Path]:
         found: list[Path] = []
@@ -146,7 +176,7 @@ class Inputs:
         self,
         function: Callable[[Found], Result],
         name: str,
-        sample: Path | NDArray[Any],
+        sample: Given,
         file: Path,
         root: Path,
     ) -> Iterator[Result]:
