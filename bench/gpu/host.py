@@ -28,7 +28,6 @@ from tests.cli.runs import succeeds, without_report, write_npz
 from tests.rehearsal.pretend import gpu
 from tests.tasks.shapes import blocks
 
-THINNER = 8  # the host's work hardly depends on the widths or on the input's size
 WARM_UP, TURNS = 6, 7
 GPU = torch.device("cuda", 0)
 
@@ -69,10 +68,10 @@ def cell(seen: gpu.Activity, peer: gpu.Activity) -> str:
     return f"{1e3 * seen.host_seconds:.2f} ({ratio:.2f}×), {len(seen.launches)}, {seen.waits}"
 
 
-def models(names: list[str]) -> None:
+def models(names: list[str], thinner: int) -> None:
     print("| model | call | its library: ms, launches, waits | accelerate | and graphed |")
     for name in names:
-        peer, x = MODELS[name].build(THINNER), torch.randn(MODELS[name].small, device=GPU)
+        peer, x = MODELS[name].build(thinner), torch.randn(MODELS[name].small, device=GPU)
         three = peer, sf.accelerate(peer), sf.graphed(sf.accelerate(peer))
         for call in (training, inference):
             found = least(*(call(model.cuda(), x) for model in three))
@@ -138,11 +137,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["models", "feeding", "trials"])
     parser.add_argument("--only", default="", help="a part of the models' names")
+    parser.add_argument("--thinner", type=int, default=8, help="divides the models' widths")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="escnn|e2cnn|lie_learn")
     with tempfile.TemporaryDirectory() as folder:
         parts = {
-            "models": lambda: models([name for name in MODELS if options.only in name]),
+            "models": lambda: models(
+                [name for name in MODELS if options.only in name], options.thinner
+            ),
             "trials": lambda: trials(Path(folder)),
             "feeding": lambda: feeding(Path(folder)),
         }

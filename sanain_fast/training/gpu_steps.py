@@ -78,12 +78,13 @@ class GpuSteps:
         return split.batches(order, self.world.device, key, self.workers)
 
     def __call__(self, given: Sequence[Tensor], factor: float) -> None:
+        share = torch.tensor(factor, dtype=torch.float32)
         if self.world.size == 1:
-            self.parts[0](torch.tensor(factor), *given)
+            self.parts[0](share, *given)
         else:
             self.parts[0](*given)
             self.world.add_up(self.bucket)
-            self.parts[1](torch.tensor(factor))
+            self.parts[1](share)
 
     def _gradients(self, *given: Tensor) -> None:
         batch = self.split.store.gather(*given) if isinstance(self.split, Resident) else given

@@ -25,7 +25,7 @@ def run(body, tally=None):
     words = room[-room.ctypes.data % 32 // 4 :][:64]  # which begin a sector
     words[:] = 100 + LANES
     start, kernel = words.ctypes.data, ptx.parse(KERNEL.replace("BODY", body))["test"]
-    arguments = struct.pack("Q", start), [range(start, start + words.nbytes)]
+    arguments = struct.pack("Q", start), [range(start, start + words.nbytes), range(0)]
     ptx.execute(ptx.Launch(kernel, (1, 1, 1), (64, 1, 1), 0, *arguments), tally)
     return words
 

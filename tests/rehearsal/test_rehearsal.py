@@ -19,11 +19,11 @@ COMPILED = (
 HOST = ("test_pretence.py", "test_training.py", "test_trials.py", "test_graphed.py")
 
 
-def rehearse(*files, arch=90, kernels="all", full=False):
+def rehearse(*files, arch=90, kernels="all", full=False, only=""):
     if reason := build.obstacle() or (pretend.active and "this is a rehearsal already"):
         pytest.skip(reason)
     command = [sys.executable, "-m", "tests.rehearsal", "--arch", str(arch), "--kernels", kernels]
-    command += ["-m", "pytest", "-q", "-p", "no:cacheprovider", *["--full"] * full]
+    command += ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", only, *["--full"] * full]
     command += [HERE / "cases" / name for name in files]
     done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
@@ -40,9 +40,19 @@ def test_the_host_side():
 
 @pytest.mark.full
 @pytest.mark.parametrize("arch", [75, 90])
-@pytest.mark.parametrize("files", [COMPILED, HOST], ids=["compiled", "host"])
-def test_everything(arch, files):
-    rehearse(*files, arch=arch, full=True)
+def test_every_kernel_in_every_precision(arch):
+    rehearse(*COMPILED, arch=arch, full=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("arch", [75, 90])
+def test_a_short_run_on_the_compiled_kernels(arch):
+    rehearse("test_training.py", arch=arch, only="short_run")
+
+
+@pytest.mark.full
+def test_the_host_side_in_full():
+    rehearse(*HOST, kernels="none", full=True)
 
 
 def test_a_torch_for_real_gpus_is_a_reason_to_skip(tmp_path, monkeypatch):

@@ -63,6 +63,10 @@ def describe(config: Config, data: Data, trainer: Trainer) -> None:
         f"{trainer.batch_size * world.size}, {settings.optimizer} at {settings.learning_rate:g}, "
         f"on {world.size} x {world.device.type}"
     )
+    if settings.precision is None and world.device.type == "cuda":
+        name = str(trainer.step.dtype).removeprefix("torch.")
+        reason = "this GPU has it" if name == "bfloat16" else "this GPU lacks bfloat16"
+        say(f"  --precision {name}: {reason}")
     if trainer.pass_size < trainer.batch_size:
         say(f"  in parts of at most {trainer.pass_size}, to save memory")
     for warning in data.warnings:

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Split
+from sanain_fast.ops.gpu import support
 from sanain_fast.runs import run_folder
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.methods import BackboneAlone, Sanain
@@ -189,12 +190,16 @@ def test_a_gpu_without_bfloat16_takes_float16(monkeypatch, tmp_path):
     assert "lacks that type" in fails("train", *flags, "--precision", "bfloat16")
 
 
+@pytest.mark.filterwarnings("error:.*is not used for this shape")
 def test_a_short_run_learns_from_replayed_steps(gpu, tmp_path):
     data, run = write_npz(tmp_path / "d.npz", 60), tmp_path / "run"
     flags = "--epochs", 3, "--batch-size", 8, "--width", 0.2, "--augment", 1, "--device", "cuda"
     with without_report(), gpu.watching() as seen:
-        succeeds("train", "--data", data, "--out", run, *flags)
+        printed = succeeds("train", "--data", data, "--out", run, *flags)
+    assert f"--precision {'float16' if gpu.state.arch < 80 else 'bfloat16'}: this GPU" in printed
     assert seen.launches.count("graph") > 10
+    if not support.why_not(GPU, torch.float32):
+        assert "triton" in json.loads((run / "metrics.json").read_text())["backends"].values()
     assert json.loads((run / "metrics.json").read_text())["test_error"] == 0
 
 
@@ -274,3 +279,14 @@ def test_gpu_check_times_a_step_eagerly_and_as_graphs(gpu, tmp_path):
 @full
 def test_two_processes(gpu):
     in_two_processes(gpu, "-m", "tests.rehearsal.two_processes")
+
+
+@full
+@pytest.mark.parametrize("more", [(), ("--sync-norm",)], ids=["graphs", "sync-norm"])
+def test_the_command_in_two_processes(gpu, tmp_path, more, capfd):
+    data, run = write_npz(tmp_path / "d.npz", 60), tmp_path / "run"
+    flags = "--epochs", 3, "--batch-size", 8, "--width", 0.2, "--augment", 1, *more
+    in_two_processes(gpu, "-m", "sanain_fast", "train", "--data", data, "--out", run, *flags)
+    printed = capfd.readouterr()
+    assert "2 x cuda" in printed.out and "CUDA graph" not in printed.err
+    assert json.loads((run / "metrics.json").read_text())["test_error"] == 0

@@ -22,7 +22,7 @@ class Global:
     """The process's own memory, within the ranges of addresses that the kernel was given."""
 
     def __init__(self, ranges):
-        ranges = sorted(ranges, key=lambda each: each.start) or [range(0)]
+        ranges = sorted(filter(len, ranges), key=lambda each: each.start) or [range(16, 16)]
         self.starts = np.array([each.start for each in ranges])
         self.stops = np.maximum.accumulate([each.stop for each in ranges])
         self.origin = ranges[0].start // 16 * 16
