@@ -9,8 +9,9 @@ import numpy as np
 import triton.language as tl
 from numpy.typing import NDArray
 
+from sanain_fast.reference._scale_shift import numbered
+
 from ._common import ceil_div, least_padding
-from ._functions import NAMES
 
 # One bit each, so that a sum of them is a set. A lane of kind 0 does nothing.
 EACH, GATE, NORM, LENGTH, MAX = (tl.constexpr(1 << bit) for bit in range(5))
@@ -40,7 +41,7 @@ class Lanes(NamedTuple):
     chunks: int  # tiles side by side
     group: int
     kinds: int
-    functions: tuple[int, ...]
+    functions: tuple[float, ...]  # each one's number, and then its leak
     slots: int
     first_lanes: slice  # of each block, and then the end of the last
     other_channels: slice  # those that no lane or several read: channels, first slots, counts
@@ -111,5 +112,6 @@ def lay_out(blocks: Sequence[Block], channels: int, gate_channels: int, backward
     ends = list(accumulate(map(len, parts)))
     tables = np.array([number for part in parts for number in part], np.int32)
     kinds = sum({lane.kind for lane in lanes})
-    numbers, places = tuple(map(NAMES.index, functions)), map(slice, ends[:-1], ends[1:])
+    numbers = tuple(number for function in functions for number in numbered(function))
+    places = map(slice, ends[:-1], ends[1:])
     return Lanes(tables, width, chunks, group, kinds, numbers, own_gates.end, *places)

@@ -9,6 +9,7 @@ its samples, and the transpose of the map back.
 import triton.language as tl
 
 from ._common import inline
+from ._functions import RELU, value_and_slope
 
 SAMPLE_BLOCK = tl.constexpr(16)
 
@@ -76,22 +77,16 @@ def load_tile(
 
 @inline
 def _pointwise(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    if ACTIVATION == "relu":
-        z = tl.where(z < 0, 0, z)
-    elif ACTIVATION == "elu":
-        below = tl.exp(tl.minimum(z, 0)) - 1
-        if z.dtype == tl.float32:  # near 0 that difference loses its digits, so use the series
-            below = tl.where(z > -0.05, z + z * z * (1 / 2 + z * (1 / 6 + z * (1 / 24))), below)
-        z = tl.where(z < 0, below, z)
-    return z
+    """ACTIVATION is a `numbered` function."""
+    return value_and_slope(z, ACTIVATION[0], ACTIVATION[1])[0]
 
 
 @inline
 def _pointwise_gradient(grad: tl.tensor, z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    if ACTIVATION == "relu":
+    if ACTIVATION[0] == RELU:
         grad = tl.where(z <= 0, 0, grad)
-    elif ACTIVATION == "elu":
-        grad *= tl.exp(tl.minimum(z, 0))
+    else:
+        grad *= value_and_slope(z, ACTIVATION[0], ACTIVATION[1])[1]
     return grad
 
 

@@ -1,12 +1,13 @@
-"""The pointwise functions of `block_act` and `fourier_act`, with their derivatives."""
+"""The pointwise functions of `field_norm_act`, `block_act` and `fourier_act`, with slopes."""
 
 import triton.language as tl
 
 from ._common import inline
 
-# The kernels know a function by its place here, since Triton 3.6 cannot pass on a tuple of names.
-NAMES = ("none", "relu", "elu", "sigmoid", "tanh", "silu", "softplus", "squash")
-_NONE, _RELU, _ELU, _SIGMOID, _TANH, _SILU, _SOFTPLUS, _SQUASH = map(tl.constexpr, range(8))
+# The kernels know a function by the number that `numbered` gives it, since Triton 3.6 cannot pass
+# on a tuple of names.
+_NONE, RELU, _ELU, _SIGMOID, _TANH, _SILU, _SOFTPLUS, _SQUASH = map(tl.constexpr, range(8))
+_GELU, _LEAKY_RELU = map(tl.constexpr, range(8, 10))
 
 
 @inline
@@ -26,15 +27,21 @@ def _log_one_plus(e: tl.tensor) -> tl.tensor:
 
 
 @inline
-def value_and_slope(z: tl.tensor, FUNCTION: tl.constexpr) -> tl.tuple:
+def value_and_slope(z: tl.tensor, FUNCTION: tl.constexpr, LEAK: tl.constexpr) -> tl.tuple:
     """Return f(z) and its derivative. No exponential can overflow, and NaN stays NaN."""
     if FUNCTION == _NONE:
         value, slope = z, tl.full(z.shape, 1, z.dtype)
-    elif FUNCTION == _RELU:
+    elif FUNCTION == RELU:
         value, slope = tl.where(z < 0, 0, z), tl.where(z <= 0, 0, 1).to(z.dtype)
     elif FUNCTION == _ELU:
         below = tl.minimum(z, 0)
         value, slope = tl.where(z < 0, _exp_minus_one(below), z), tl.exp(below)
+    elif FUNCTION == _LEAKY_RELU:
+        slope = tl.where(z > 0, 1, tl.full(z.shape, LEAK, z.dtype))
+        value = z * slope
+    elif FUNCTION == _GELU:
+        share = (1 + tl.erf(z * 0.7071067811865476)) / 2
+        value, slope = z * share, share + z * tl.exp(z * z * -0.5) * 0.3989422804014327
     elif FUNCTION == _SQUASH:
         inverse = 1 / (1 + z)
         value, slope = z * inverse, inverse * inverse

@@ -49,10 +49,12 @@ def _length(z: tl.tensor, kind: tl.tensor, GROUP: tl.constexpr) -> tl.tuple:
 
 @inline
 def _activate(z: tl.tensor, function: tl.tensor, FUNCTIONS: tl.constexpr) -> tl.tuple:
-    """Return the value and the slope of each lane's function."""
-    value, slope = value_and_slope(z, FUNCTIONS[0])
-    for index in tl.static_range(1, len(FUNCTIONS)):
-        other_value, other_slope = value_and_slope(z, FUNCTIONS[index])
+    """Return the value and the slope of each lane's function, of these `numbered` ones."""
+    value, slope = value_and_slope(z, FUNCTIONS[0], FUNCTIONS[1])
+    for index in tl.static_range(1, len(FUNCTIONS) // 2):
+        other_value, other_slope = value_and_slope(
+            z, FUNCTIONS[2 * index], FUNCTIONS[2 * index + 1]
+        )
         value = tl.where(function == index, other_value, value)
         slope = tl.where(function == index, other_slope, slope)
     return value, slope

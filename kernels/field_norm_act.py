@@ -18,6 +18,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from sanain_fast.reference._scale_shift import numbered
+
 from ._common import (
     ceil_div,
     empty_wide,
@@ -285,7 +287,8 @@ class Fields(NamedTuple):
         x, samples = self.x, 0 if self.table is None else self.table.shape[1]
         operands = (x, self.residual, self.table, self.weight, self.bias, self.mean, self.variance)
         counts = (t.channels // t.pack, self.size, self.step, samples, *three_axes(x.shape[2:]))
-        constants = (t.pack, t.height, t.lanes, t.width, wide(x), self.activation, self.pool)
+        steps = numbered(self.activation), self.pool
+        constants = (t.pack, t.height, t.lanes, t.width, wide(x), *steps)
         args = (*tensors, t.rows, t.run, *operands, self.eps, *counts, *constants)
         launch(function, t.runs * t.blocks, *args, maxnreg=255)
 

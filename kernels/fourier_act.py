@@ -20,8 +20,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from sanain_fast.reference._scale_shift import has_kink, numbered
+
 from ._common import ceil_div, inline, kernel, launch, wide
-from ._functions import NAMES, value_and_slope
+from ._functions import value_and_slope
 from ._runs import Runs, my_share, place, store_sums
 from ._scale_shift import Operands, columns_of, gather, hand_back, read, scatter
 from .sum_runs import Sums, add_up, room_by_channel
@@ -130,7 +132,7 @@ def fourier_act_forward(
         for block in tl.range(0, THERE[0] * THERE[2], BLOCK, disable_licm=True):
             sample = block + tl.arange(0, BLOCK)
             values = _at_samples(operands, to_samples, sample, where, THERE, SAMPLING, WIDE)
-            values = value_and_slope(values, FUNCTION)[0]
+            values = value_and_slope(values, FUNCTION[0], FUNCTION[1])[0]
             result = _from_samples(
                 result, values, from_samples, lane, sample, BACK, PRECISION, WIDE
             )
@@ -160,7 +162,7 @@ def fourier_act_backward(
             seeds = _at_samples(
                 (grad, None, None, None), from_samples, sample, where, BACK, PRECISION, WIDE
             )
-            seeds *= value_and_slope(values, FUNCTION)[1]
+            seeds *= value_and_slope(values, FUNCTION[0], FUNCTION[1])[1]
             to_z = _from_samples(to_z, seeds, to_samples, lane, sample, THERE, PRECISION, WIDE)
 
         scale_sums, shift_sums = (), ()
@@ -209,7 +211,7 @@ class Call(NamedTuple):
         if dtype == torch.float64:
             return "ieee", "ieee"
         others = "tf32" if dtype == torch.bfloat16 else "tf32x3"
-        return "tf32x3" if self.function == "relu" else others, others
+        return "tf32x3" if has_kink(self.function) else others, others
 
     def _launch(self, function: object, cut: tuple[int, int, Runs], *own: Tensor | None) -> None:
         x, (samples, size), (pieces, chunks, runs) = self.operands.x, self.to_samples.shape, cut
@@ -218,7 +220,7 @@ class Call(NamedTuple):
         back = self._bundled, len(self.from_samples), samples, *self.from_samples.stride()
         block = 16 if self._bundled * samples <= 16 else 32
         tensors = *own, *self.operands, self.to_samples, self.from_samples
-        constants = there, back, pieces, block, NAMES.index(self.function), *precisions, wide(x)
+        constants = there, back, pieces, block, numbered(self.function), *precisions, wide(x)
         args = *tensors, *runs, x.shape[1] // size, *constants
         launch(function, runs.total * chunks, *args, maxnreg=255)
 

@@ -18,6 +18,7 @@ struct BlockAct {
   ScaleShift input;
   Index block_count, outputs, gate_count;
   const Block* blocks;
+  const double* leaks;         // one a block, or null if none is a leaky ReLU
   const void *offset, *gates;  // or null
 };
 

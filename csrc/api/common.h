@@ -16,7 +16,14 @@ using Extent = std::array<Index, 3>;  // depth, height, width
 
 inline Index volume(const Extent& size) { return size[0] * size[1] * size[2]; }
 
-enum class Activation { none, relu, elu };
+// In the order of `FUNCTIONS` in sanain_fast/reference/_scale_shift.py.
+enum class Function { none, relu, elu, sigmoid, tanh, silu, softplus, squash, gelu, leaky_relu };
+
+struct Activation {
+  Function function;
+  double leak;  // the slope of `leaky_relu` below 0
+};
+
 enum class Pool { none, avg, max };
 
 inline Extent pooled_extent(Extent size) {
@@ -31,7 +38,7 @@ struct Fieldwise {
   double eps;
   Activation activation;
 
-  bool idle() const { return !weight && !bias && !mean && activation == Activation::none; }
+  bool idle() const { return !weight && !bias && !mean && activation.function == Function::none; }
 };
 
 // Returns memory aligned to a cache line, which is the calling thread's until its next call.

@@ -7,7 +7,7 @@ namespace sanain {
 struct FourierAct {
   ScaleShift input;
   Index size_in, samples, size_out;
-  Function function;
+  Activation activation;
   const void* to_samples;    // [samples, size_in]
   const void* from_samples;  // [size_out, samples]
 };

@@ -5,8 +5,6 @@
 
 namespace sanain {
 
-enum class Function { none, relu, elu, sigmoid, tanh, silu, softplus, squash };
-
 struct ScaleShift {
   Index batch, channels, pixels;
   const void *x, *scale, *shift, *residual;  // all but x may be null

@@ -9,6 +9,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "../api/common.h"
 #include "../runtime.h"
 
 namespace nb = nanobind;
@@ -62,6 +63,15 @@ inline Extent spatial(const Array& array) {
   Extent size{1, 1, 1};
   for (size_t a = 2; a < array.ndim(); ++a) size.at(a + 3 - array.ndim()) = array.shape(a);
   return size;
+}
+
+using NumberedActivation = std::tuple<int, double>;  // the function's number, and its leak
+
+inline Activation activation_of(const NumberedActivation& given) {
+  const auto [number, leak] = given;
+  if (number < 0 || number > int(Function::leaky_relu))
+    throw nb::value_error("an activation must be a known one");
+  return {Function(number), leak};
 }
 
 // Defines a function whose arrays may be None, and are never copied to make them fit.

@@ -11,9 +11,10 @@ namespace sanain {
 namespace {
 
 using Kept = std::shared_ptr<PackedWeights>;
-// A norm's weight, bias, mean, variance and eps, and then the number of an activation.
+// A norm's weight, bias, mean, variance and eps, and then an activation.
 using NormAndActivation = std::tuple<std::optional<Array>, std::optional<Array>,
-                                     std::optional<Array>, std::optional<Array>, double, int>;
+                                     std::optional<Array>, std::optional<Array>, double,
+                                     NumberedActivation>;
 
 constexpr Index kLargestSampled = 32;  // the channels that cpu/activation.h has room for
 
@@ -212,10 +213,8 @@ class ChainBuilder {
       return array ? hold(*array) : nullptr;
     };
     require(mean.has_value() == variance.has_value(), "a mean and a variance must come together");
-    require(activation >= 0 && activation <= int(Activation::elu),
-            "an activation must be a known one");
     return {numbers(weight), numbers(bias), numbers(mean), numbers(variance), eps,
-            Activation(activation)};
+            activation_of(activation)};
   }
 
   int add(Link link, const ChainMap& output) {

@@ -6,13 +6,14 @@ namespace sanain {
 namespace {
 
 // Runs forward into `y`, or with `x_grad` backward from the gradient in `y`.
-void field_norm_act(Index field_size, bool shift_all, bool batch_stats, double eps, int activation,
-                    int pool, Array x, Array residual, Array y, Array x_grad, Array residual_grad,
-                    Array weight, Array bias, Array mean, Array variance, Array to_samples,
-                    Array from_samples, Array weight_grad, Array bias_grad, int threads) {
+void field_norm_act(Index field_size, bool shift_all, bool batch_stats, double eps,
+                    NumberedActivation activation, int pool, Array x, Array residual, Array y,
+                    Array x_grad, Array residual_grad, Array weight, Array bias, Array mean,
+                    Array variance, Array to_samples, Array from_samples, Array weight_grad,
+                    Array bias_grad, int threads) {
   const Arrays maps = Arrays::maps(x), data = maps.widened();
   const FieldNorm call{Index(x.shape(0)), Index(x.shape(1)) / field_size, field_size, spatial(x),
-                       shift_all, batch_stats, eps, Activation(activation), Pool(pool),
+                       shift_all, batch_stats, eps, activation_of(activation), Pool(pool),
                        maps.halves(), to_samples.is_valid() ? Index(to_samples.shape(0)) : 0,
                        data(to_samples), data(from_samples), maps(x), data(weight), data(bias),
                        maps(residual), data(mean), data(variance)};

@@ -13,10 +13,11 @@ using Kept = std::shared_ptr<PackedWeights>;
 Kept conv(const HarmonicForm& form, bool transposed, Index groups, Extent stride, Extent padding,
           Extent spread, Index dilation, Array input, Array output, Array partner, Array weight,
           Array bias, Array weight_grad, Array gain, Array shift, Array mean, Array variance,
-          double eps, int activation, bool half_products, bool keep, Kept kept, int threads) {
+          double eps, NumberedActivation activation, bool half_products, bool keep, Kept kept,
+          int threads) {
   const Arrays maps = Arrays::maps(input), data = maps.widened();
   const Fieldwise prologues[] = {  // the first is for the layer's x
-      {data(gain), data(shift), data(mean), data(variance), eps, Activation(activation)}, {}};
+      {data(gain), data(shift), data(mean), data(variance), eps, activation_of(activation)}, {}};
   const Index fields[] = {Index(weight.shape(0)) / groups, Index(weight.shape(1))};
   const Index steps[] = {Index(weight.shape(1) * weight.shape(2)), Index(weight.shape(2))};
   const ConvCall call{&form, Index(input.shape(0)), groups, fields[!transposed], fields[transposed],

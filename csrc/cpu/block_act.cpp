@@ -17,8 +17,8 @@ using Run = Vec[kPiece / kLanes];
 class Work {
  public:
   Work(const BlockAct& call, const FlatPiece& piece, Index index)
-      : block(call.blocks[index]), call_(call), piece_(piece),
-        offset_(entry(call.offset, index, 0)) {}
+      : block(call.blocks[index]), activation{block.function, call.leaks ? call.leaks[index] : 0},
+        call_(call), piece_(piece), offset_(entry(call.offset, index, 0)) {}
 
   Index outputs() const { return block.kind >= Kind::length ? 1 : block.size; }
   Channel channel(Index c) const { return {call_.input, piece_, block.source + c}; }
@@ -72,6 +72,7 @@ class Work {
   }
 
   const Block block;
+  const Activation activation;
 
  private:
   const BlockAct& call_;
@@ -89,7 +90,7 @@ void forward(const Work& work, Index vectors, real* y, Index pixels) {
     case Kind::each:
       for (Index c = 0; c < block.size; ++c) {
         work.argument(value, work.channel(c));
-        apply<false>(block.function, value, nullptr, vectors);
+        apply<false>(work.activation, value, nullptr, vectors);
         write(y + c * pixels);
       }
       return;
@@ -97,12 +98,12 @@ void forward(const Work& work, Index vectors, real* y, Index pixels) {
     case Kind::max: return work.maximum(value, other), write(y);
     case Kind::gate:
       work.argument(value, work.gate());
-      apply<false>(block.function, value, nullptr, vectors);
+      apply<false>(work.activation, value, nullptr, vectors);
       break;
     case Kind::norm:
       work.lengths(value, other);
       work.norm_argument(value);
-      apply<false>(block.function, value, nullptr, vectors);
+      apply<false>(work.activation, value, nullptr, vectors);
       for (Index v = 0; v < vectors; ++v) value[v] *= other[v];
   }
   for (Index c = 0; c < block.size; ++c, y += pixels)
@@ -196,7 +197,7 @@ class Backward {
         for (Index c = 0; c < block.size; ++c, seed += pixels) {
           work.each([&](Index v, Index i, int n) { grad[v] = load_first(seed + i, n); });
           if (block.function != Function::none) work.argument(value, work.channel(c));
-          apply<true>(block.function, value, grad, vectors);
+          apply<true>(work.activation, value, grad, vectors);
           sum += send_run(work, block.source + c, grad);
         }
         return sum;
@@ -217,7 +218,7 @@ class Backward {
       case Kind::gate:
         dot(work, seed, grad);
         work.argument(value, work.gate());
-        apply<true>(block.function, value, grad, vectors);
+        apply<true>(work.activation, value, grad, vectors);
         for (Index c = 0; c < block.size; ++c, seed += pixels)
           send(work, block.source + c,
                [&](Index v, Index i, int n) { return load_first(seed + i, n) * value[v]; });
@@ -229,7 +230,7 @@ class Backward {
     work.norm_argument(value);
     dot(work, seed, along);
     for (Index v = 0; v < vectors; ++v) grad[v] = along[v] *= inverse[v];
-    apply<true>(block.function, value, grad, vectors);
+    apply<true>(work.activation, value, grad, vectors);
     Vec sums{};
     work.each([&](Index v, Index, int n) {
       sums += first_lanes(n) ? grad[v] : Vec{};

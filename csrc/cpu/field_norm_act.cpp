@@ -95,36 +95,36 @@ class Fields {
                  [&](int worker, Index i) { body(worker, first + i % count, i / count); });
   }
 
-  // Calls body(activation, field size), both as compile-time constants.
+  // Calls body(the Fourier nonlinearity, field size as a compile-time constant or 0).
   template <typename Body>
-  void specialised(Body body) const {
-    const auto sized = [&](auto kind) {
+  void with_fourier(Body body) const {
+    const auto sized = [&](auto activate) {
+      const auto run = [&](auto size) {
+        body(FourierActivation<decltype(activate), size>(call_, activate), size);
+      };
       switch (call_.field_size) {
-        case 3: return body(kind, std::integral_constant<int, 3>{});
-        case 5: return body(kind, std::integral_constant<int, 5>{});
-        case 7: return body(kind, std::integral_constant<int, 7>{});
-        case 9: return body(kind, std::integral_constant<int, 9>{});
-        default: return body(kind, std::integral_constant<int, 0>{});
+        case 3: return run(std::integral_constant<int, 3>{});
+        case 5: return run(std::integral_constant<int, 5>{});
+        case 7: return run(std::integral_constant<int, 7>{});
+        case 9: return run(std::integral_constant<int, 9>{});
+        default: return run(std::integral_constant<int, 0>{});
       }
     };
-    if (call_.activation == Activation::elu)
-      return sized(std::integral_constant<Activation, Activation::elu>{});
-    sized(std::integral_constant<Activation, Activation::relu>{});
+    if (call_.activation.function == Function::relu) return sized(Relu{});
+    if (call_.activation.function == Function::elu) return sized(Elu{});
+    body(FourierActivation<Called, 0>(call_, Called(call_.activation)),
+         std::integral_constant<int, 0>{});
   }
 
-  // Calls body(activation, offset, length, line) for the runs of [at, at + length) that share a
+  // Calls body(activator, offset, length, line) for the runs of [at, at + length) that share a
   // `FieldLine`. `at` counts from the start of the item.
   template <typename Body>
   void for_runs(Index at, Index length, const FieldLine& a, Body body) const {
     for (const Index end = at + length; at < end;) {
       const Index count = std::min({kRun, end - at, at < shifted_ ? shifted_ - at : kRun});
-      const auto run = [&](auto kind) { body(kind, at, count, at < shifted_ ? a : a.rest()); };
-      if (call_.activation == Activation::none)
-        run(std::integral_constant<Activation, Activation::none>{});
-      if (call_.activation == Activation::relu)
-        run(std::integral_constant<Activation, Activation::relu>{});
-      if (call_.activation == Activation::elu)
-        run(std::integral_constant<Activation, Activation::elu>{});
+      with_activator(call_.activation, [&](auto activate) {
+        body(activate, at, count, at < shifted_ ? a : a.rest());
+      });
       at += count;
     }
   }
@@ -188,13 +188,12 @@ class Fields {
   void activate_planes(const Map to, const Input in, Index at, const FieldLine field) const {
     const Index pixels = pixels_;
     if (!call_.to_samples)
-      return for_runs(at, planes_ * pixels, field, [=](auto kind, Index i, Index count, auto a) {
+      return for_runs(at, planes_ * pixels, field, [=](auto f, Index i, Index count, auto a) {
         for_vectors(count, [=](Index j, int n) {
-          to.store(i - at + j, activate<decltype(kind)::value>(in.inner(i + j, n, a)), n);
+          to.store(i - at + j, f(in.inner(i + j, n, a)), n);
         });
       });
-    specialised([&](auto kind, auto size) {
-      const FourierActivation<kind, size> fourier(call_);
+    with_fourier([&](const auto fourier, auto size) {
       for (Index i = 0; i < pixels; i += kLanes) {
         const int n = int(std::min<Index>(kLanes, pixels - i));
         FieldVec<size> x, y;
@@ -213,11 +212,11 @@ class Fields {
     const Index pixels = pixels_;
     Sums sums;
     if (!call_.to_samples) {
-      for_runs(at, planes_ * pixels, field, [&](auto kind, Index i, Index count, const auto a) {
+      for_runs(at, planes_ * pixels, field, [&](auto f, Index i, Index count, const auto a) {
         Vec plain{}, weighted{};
         for_vectors(count, [=, &plain, &weighted](Index j, int n) {
           const Vec seed = grad.load(i - at + j, n);
-          const Vec v = activate_grad<decltype(kind)::value>(in.inner(i + j, n, a), seed);
+          const Vec v = f.grad(in.inner(i + j, n, a), seed);
           plain += v, weighted += v * in.centred(i + j, n, a);
           to.store(i - at + j, v, n);
         });
@@ -225,8 +224,7 @@ class Fields {
       });
       return sums;
     }
-    specialised([&](auto kind, auto size) {
-      const FourierActivation<kind, size> fourier(call_);
+    with_fourier([&](const auto fourier, auto size) {
       for (Index run = 0; run < pixels; run += kRun) {
         Vec plain{}, weighted{};
         for (Index i = run; i < std::min(run + kRun, pixels); i += kLanes) {

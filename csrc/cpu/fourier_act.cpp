@@ -110,7 +110,7 @@ void fourier_act(const FourierAct& call, void* y, int threads) {
     Vec *field = task.room, *samples = field + size * kWide;
     for (Index start = 0; start < task.piece.length; start += kPixels) {
       fields.sample(task, start, field, samples);
-      apply<false>(call.function, samples, nullptr, call.samples * kWide);
+      apply<false>(call.activation, samples, nullptr, call.samples * kWide);
       back.times(field, samples);
       real* to = reals(y) + fields.output_place(task);
       for (Index c = 0; c < call.size_out; ++c, to += call.input.pixels)
@@ -145,7 +145,7 @@ void fourier_act_backward(const FourierAct& call, const void* y_grad, const Scal
           __builtin_prefetch(seed + i + 2 * kPixels);
         });
       to_samples.times(slopes, field);
-      apply<true>(call.function, samples, slopes, call.samples * kWide);
+      apply<true>(call.activation, samples, slopes, call.samples * kWide);
       back.times(field, slopes);
       for (Index c = 0; c < call.size_in; ++c) {
         const Channel z(call.input, task.piece, task.first_in + c);

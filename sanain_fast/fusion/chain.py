@@ -24,8 +24,9 @@ from sanain_fast.ops.native.conv_call import in_3d
 from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import SteerableConv, size_and_shape
 from sanain_fast.ops.upsample import Upsample as UpsampleSpec
+from sanain_fast.reference._scale_shift import numbered
 from sanain_fast.reference._tensors import is_plain, wide
-from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS, fourier_matrices
+from sanain_fast.reference.field_norm_act import POOLS, fourier_matrices
 from sanain_fast.steerable.representation import Pointwise, representation
 
 STEPS = Conv, BatchNorm, Add, Activation, Pool, Upsample  # those that a chain may hold
@@ -265,7 +266,7 @@ class Chain:
 
     def _norm_and_activation(self, steps: Fieldwise) -> tuple[object, ...]:
         norm, _, activation, _ = steps
-        function = list(ACTIVATIONS).index("none" if activation is None else activation.function)
+        function = numbered("none" if activation is None else activation.function)
         if isinstance(norm, BatchNorm):
             return *map(self._array, norm.state), float(norm.eps), function
         return None, None, None, None, 0.0, function

@@ -16,7 +16,7 @@ from sanain_fast.fusion.steps import (
     scalars,
     with_offset,
 )
-from sanain_fast.reference.field_norm_act import ACTIVATIONS
+from sanain_fast.reference._scale_shift import apply_function
 
 
 def run(call: Call, x: Any, second: Any = None) -> Any:
@@ -60,7 +60,7 @@ def _fieldwise(steps: Fieldwise, x: Tensor, residual: Tensor | None) -> Tensor:
     named = steps.fields()
     if norm is None and pool is None and not named:  # torch is quicker to call
         x = x if residual is None else x + residual
-        return x if activation is None else ACTIVATIONS[activation.function](x)
+        return x if activation is None else apply_function(activation.function, x)
     own_kernel = None if activation is None else activation.after_any_scale
     if own_kernel is not None and isinstance(norm, ScaleShift) and not norm.by_field:
         return _kernel(steps, own_kernel, x, residual)

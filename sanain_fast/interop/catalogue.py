@@ -22,7 +22,7 @@ COVERED: dict[type, list[str]] = {
     norms.LengthNorm: ["NormBatchNorm"],
     norms.InducedLengthNorm: ["InducedNormBatchNorm"],
     norms.IrrepNorm: ["GNormBatchNorm"],
-    activations.Pointwise: ["ReLU", "ELU", "PointwiseNonLinearity"],
+    activations.Pointwise: ["ReLU", "ELU", "LeakyReLU", "PointwiseNonLinearity"],
     activations.Fourier: ["FourierPointwise", "QuotientFourierPointwise"],
     blockwise.Gates: ["GatedNonLinearity1"],
     blockwise.SeparateGates: ["GatedNonLinearity2"],
@@ -49,7 +49,7 @@ COVERED: dict[type, list[str]] = {
 _ADAPTIVE = [f"PointwiseAdaptive{kind}Pool{axes}" for kind in ("Avg", "Max") for axes in ("", "3D")]
 
 LEFT: dict[str, list[str]] = {
-    "it is already one call to torch": ["LeakyReLU", "MaskModule", *_ADAPTIVE],
+    "it is already one call to torch": ["MaskModule", *_ADAPTIVE],
     "it computes nothing": ["IdentityModule", "BranchingModule", "MergeModule"],
     "it is not on images or volumes": ["Linear", "IIDBatchNorm1d", "HarmonicPolynomialR3"],
     "we have no kernel for it": [

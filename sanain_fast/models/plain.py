@@ -11,8 +11,16 @@ from sanain_fast.nn import Downsample, FieldBatchNorm, InvariantPool, SteerableC
 from sanain_fast.nn.backbone import Backbone
 from sanain_fast.nn.sample_norms import FieldGroupNorm
 from sanain_fast.nn.upsample import Upsample
+from sanain_fast.reference._scale_shift import name_and_leak
 
-_ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU}
+
+def _activation(function: str, inplace: bool) -> nn.Module:
+    name, leak = name_and_leak(function)
+    if name == "leaky_relu":
+        return nn.LeakyReLU(leak, inplace)
+    if name in ("relu", "elu"):
+        return nn.ReLU(inplace) if name == "relu" else nn.ELU(inplace=inplace)
+    return {"gelu": nn.GELU, "silu": nn.SiLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}[name]()
 
 
 def _torch_layer(kind: str, ndim: int) -> Any:
@@ -33,7 +41,7 @@ class _NormAct(nn.Module):
             self.norm = nn.GroupNorm(like.groups, like.in_type.channels)
         self.after = nn.Sequential()
         if like._activation != "none":
-            self.after.append(_ACTIVATIONS[like._activation](inplace=batch_norm))
+            self.after.append(_activation(like._activation, inplace=batch_norm))
         if like._pool != "none":
             pool = _torch_layer(f"{like._pool.title()}Pool", like._ndim)
             self.after.append(pool(2, ceil_mode=True))
@@ -58,6 +66,7 @@ def _conv(like: SteerableConv, batch_norm: bool) -> nn.Module:
         like.padding,
         like.dilation,
         bias=not batch_norm or like.bias is not None,
+        padding_mode=like.padding_mode,
     )
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
     return conv

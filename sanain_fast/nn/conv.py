@@ -1,16 +1,18 @@
 """The steerable convolution, its transpose, and the linear map."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast._checks import per_axis, whole_number
+from sanain_fast._checks import one_of, per_axis, whole_number
 from sanain_fast.fusion.plan import run_steps
-from sanain_fast.fusion.steps import Conv, Fields, Step, Window
+from sanain_fast.fusion.steps import Conv, Fields, Foreign, Step, Window
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
@@ -20,9 +22,37 @@ from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.representation import representation
 
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+def _padding_named(name: str, spans: Sequence[int], stride: Sequence[int]) -> list[int]:
+    one_of("padding", name, ("same", "valid"))
+    if name == "valid":
+        return [0] * len(spans)
+    if max(stride) > 1:
+        raise ValueError(f"padding='same' needs a stride of 1, got {tuple(stride)}")
+    if not all(span % 2 for span in spans):
+        raise ValueError(
+            f"padding='same' would pad one side more than the other for a filter that spans "
+            f"{tuple(spans)} pixels, which is not equivariant. Use an odd kernel_size"
+        )
+    return [span // 2 for span in spans]
+
+
+def _padded(x: Tensor, fields: Fields, padding: Sequence[int], mode: str) -> Tensor:
+    fields.check(x)
+    for size, amount in zip(x.shape[2:], padding, strict=True):
+        if mode != "replicate" and size < (least := amount + (mode == "reflect")):
+            raise ValueError(
+                f"padding_mode={mode!r} with padding {amount} needs at least {least} pixels along "
+                f"the axis, got x of size {list(x.shape[2:])}"
+            )
+    return F.pad(x, [amount for amount in padding[::-1] for _ in range(2)], mode)
+
 
 class _Conv(SteerableLayer):
     _transposed = False
+    padding_mode = "zeros"
 
     def __init__(
         self,
@@ -30,7 +60,7 @@ class _Conv(SteerableLayer):
         out_type: FieldType,
         kernel_size: int | Sequence[int],
         stride: int | Sequence[int],
-        padding: int | Sequence[int],
+        padding: int | Sequence[int] | str,
         dilation: int,
         bias: bool,
         groups: int,
@@ -40,8 +70,11 @@ class _Conv(SteerableLayer):
         shape = per_axis("kernel_size", kernel_size, self._ndim, 1)
         self.kernel_size = shape[0] if len(set(shape)) == 1 else shape
         self.stride = per_axis("stride", stride, self._ndim, 1)
-        self.padding = per_axis("padding", padding, self._ndim, 0)
         self.dilation = whole_number("dilation", dilation, 1)
+        if isinstance(padding, str):
+            spans = [self.dilation * (taps - 1) + 1 for taps in shape]
+            padding = _padding_named(padding, spans, self.stride)
+        self.padding = per_axis("padding", padding, self._ndim, 0)
         self.groups = whole_number("groups", groups, 1)
         if in_type.count % groups or out_type.count % groups:
             raise ValueError(
@@ -90,7 +123,17 @@ class _Conv(SteerableLayer):
             self.bias.zero_()
 
     def _options(self) -> tuple[Any, ...]:
-        return self._field, self._target, self.kernel_size, self.stride, self.padding, self.dilation
+        return self._field, self._target, *self._window()[:4]
+
+    def _window(self) -> Window:
+        """The ops pad only with zeros. `_pad` comes before them for any other mode."""
+        zeros = self.padding if self.padding_mode == "zeros" else (0,) * self._ndim
+        return Window(self.kernel_size, self.stride, zeros, self.dilation, self._numbers)
+
+    def _pad(self) -> Callable[[Tensor], Tensor] | None:
+        if self.padding_mode == "zeros" or not any(self.padding):
+            return None
+        return partial(_padded, fields=self._fields, padding=self.padding, mode=self.padding_mode)
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
         """The ops take one bias a field. `_biased` adds those of a field that has several."""
@@ -103,17 +146,22 @@ class _Conv(SteerableLayer):
         return y + offset.view(-1, *[1] * self._ndim)
 
     def _convolve(self, x: Tensor) -> Tensor:
+        if (pad := self._pad()) is not None:
+            x = pad(x)
         options: Any = *self._options(), self._numbers, self.groups
         return self._biased(ops.steerable_conv(x, *self._operands(), *options))
 
     def extra_repr(self) -> str:
-        return (
+        text = (
             f"{super().extra_repr()}, {self.out_type.count} × {self._target}, "
             f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
             f"dilation={self.dilation}, bias={self.bias is not None}"
-            + f", groups={self.groups}"
-            * (self.groups > 1)
         )
+        if self.groups > 1:
+            text += f", groups={self.groups}"
+        if self.padding_mode != "zeros":
+            text += f", padding_mode={self.padding_mode}"
+        return text
 
 
 class SteerableConv(_Conv):
@@ -128,7 +176,7 @@ class SteerableConv(_Conv):
         kernel_size: 1, or 3 to 9; at most 7 in 3D. It may differ along axes that the group does not
             mix, such as (1, 3, 3) for "C8z".
         stride: one for all axes, or one an axis.
-        padding: zeros on both sides, likewise.
+        padding: on both sides, likewise. "same" keeps the size, and "valid" is 0.
         dilation: the same along every axis.
         bias: whether to add a bias to the parts of each field that the group leaves alone. A vector
             has none.
@@ -136,6 +184,7 @@ class SteerableConv(_Conv):
             With one field a run, the layer is depthwise.
         frequency_cutoff: the highest angular frequency on each ring of the filters. By default it
             grows with the ring's radius, as in escnn.
+        padding_mode: "zeros", "reflect", "replicate" or "circular", as in torch.
     """
 
     def __init__(
@@ -144,30 +193,34 @@ class SteerableConv(_Conv):
         out_type: FieldType,
         kernel_size: int | Sequence[int],
         stride: int | Sequence[int] = 1,
-        padding: int | Sequence[int] = 0,
+        padding: int | Sequence[int] | str = 0,
         dilation: int = 1,
         bias: bool = True,
         *,
         groups: int = 1,
         frequency_cutoff: int | None = None,
+        padding_mode: str = "zeros",
     ) -> None:
+        one_of("padding_mode", padding_mode, PADDING_MODES)
         geometry = kernel_size, stride, padding, dilation
         super().__init__(in_type, out_type, *geometry, bias, groups, frequency_cutoff)
+        self.padding_mode = padding_mode
 
     def _steps(self, second_input: bool) -> Sequence[Step] | None:
         if second_input or (self.bias is not None and self.bias.ndim > 1):
             return None
-        window = Window(self.kernel_size, self.stride, self.padding, self.dilation, self._numbers)
-        return [
-            Conv(self._fields, self._target_fields, window, self.groups, self.weight, self.bias)
-        ]
+        ends = self._fields, self._target_fields
+        conv = Conv(*ends, self._window(), self.groups, self.weight, self.bias)
+        pad = self._pad()
+        return [conv] if pad is None else [Foreign(pad), conv]
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.
         one_bias = self.bias is None or self.bias.ndim == 1
         if _scale is None:
             return run_steps(self, x) if one_bias else self._convolve(x)
-        if not (one_bias and isinstance(self.kernel_size, int)) or self.groups > 1 or self._rings:
+        plain = isinstance(self.kernel_size, int) and self.groups == 1 and not self._rings
+        if not (one_bias and plain) or self._pad() is not None:
             return self._convolve(ops.warp_copies(x, _scale, _fill).flatten(0, 1))
         options: Any = *self._options(), False, _fill
         return ops.warp_conv(x, _scale, self.weight, self.bias, *options).flatten(0, 1)

@@ -14,6 +14,7 @@ from sanain_fast.nn.mixed import MixedActivation, MixedNorm
 from sanain_fast.nn.synchronized import SharedNorm, is_shared, moments_across
 from sanain_fast.ops.core import checks
 from sanain_fast.ops.field_norm_act import check_options
+from sanain_fast.reference._scale_shift import check_function
 from sanain_fast.reference.field_norm_act import ACTIVATIONS
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.representation import Pointwise, Representation, representation
@@ -42,7 +43,7 @@ class _Fieldwise(SteerableLayer):
         if self._simple:
             check_options(field, self._normalizes, self._activation, self._samples, self._pool)
         else:
-            one_of("activation", self._activation, ACTIVATIONS)
+            check_function("activation", self._activation, ACTIVATIONS)
             check_options(field, False, "none", 0, self._pool)
             self._mixed = MixedActivation(in_type, self._activation, samples)
 
@@ -71,7 +72,9 @@ class _Fieldwise(SteerableLayer):
 
 
 class FieldActivation(_Fieldwise):
-    """ReLU or ELU, as `activation` is "relu" or "elu".
+    """Apply "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid" or "tanh".
+
+    Each is torch's, with its defaults. "leaky_relu(0.2)" has another slope below 0.
 
     On the regular and quotient fields of an infinite group this is the Fourier nonlinearity: the
     field is evaluated at `samples` group elements, activated there and transformed back. The
@@ -84,7 +87,7 @@ class FieldActivation(_Fieldwise):
     def __init__(
         self, in_type: FieldType, activation: str = "relu", *, samples: int | None = None
     ) -> None:
-        one_of("activation", activation, ("relu", "elu"))
+        check_function("activation", activation, ACTIVATIONS[1:])
         super().__init__(in_type, activation, None, samples)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,10 +10,12 @@ from sanain_fast.nn.layer import field_type
 from sanain_fast.nn.mixed import BlockLayer
 from sanain_fast.nn.summands import Summand, summands, table
 from sanain_fast.ops.block_act import Block
+from sanain_fast.reference._scale_shift import check_function
+from sanain_fast.reference.field_norm_act import ACTIVATIONS
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.representation import direct_sum, representation
 
-_ACTIVATIONS = ("relu", "elu", "silu", "tanh", "sigmoid", "softplus", None)
+_ACTIVATIONS = (*ACTIVATIONS[1:], "softplus", None)
 
 
 def _pointwise(term: Summand, activation: str | None) -> Block:
@@ -29,12 +31,12 @@ class GatedActivation(BlockLayer):
 
     Args:
         in_type: the fields, with their gates.
-        activation: for the other terms, whose channels the group at most reorders: "relu", "elu",
-            "silu", "tanh", "sigmoid", "softplus" or None.
+        activation: for the other terms, whose channels the group at most reorders: one of
+            `FieldActivation`'s, "softplus" or None.
     """
 
     def __init__(self, in_type: FieldType, activation: str | None = "elu") -> None:
-        one_of("activation", activation, _ACTIVATIONS)
+        check_function("activation", activation, _ACTIVATIONS)
         field = representation(field_type("in_type", in_type).field)
         terms = summands(in_type)
         one = terms[: len(field.summands)]
@@ -84,7 +86,7 @@ class NormActivation(BlockLayer):
         bias: bool = True,
     ) -> None:
         one_of("function", function, ("relu", "sigmoid", "softplus", "squash"))
-        one_of("activation", activation, _ACTIVATIONS)
+        check_function("activation", activation, _ACTIVATIONS)
         terms = summands(field_type("in_type", in_type))
         blocks = [
             _pointwise(term, activation)

@@ -9,6 +9,7 @@ from sanain_fast.nn.fieldwise import Downsample, FieldActivation
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.summands import directions, owners
 from sanain_fast.ops.core import checks
+from sanain_fast.reference._scale_shift import check_function
 from sanain_fast.reference._tensors import wide
 from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS
 from sanain_fast.steerable.fields import FieldType
@@ -82,7 +83,7 @@ class FieldGroupNorm(SteerableLayer):
         self.eps = number("eps", eps, 0)
         self._activation = "none" if activation is None else activation
         self._pool = "none" if pool is None else pool
-        one_of("activation", self._activation, ACTIVATIONS)
+        check_function("activation", self._activation, ACTIVATIONS)
         one_of("pool", self._pool, POOLS)
         self._scalar = f"{in_type.group}.trivial"
         field = representation(self._field)

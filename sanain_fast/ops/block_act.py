@@ -12,7 +12,7 @@ from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
 from sanain_fast.ops.core.scale_shift import PARAMETERS, ScaleShift
 from sanain_fast.reference import block_act as reference
-from sanain_fast.reference._scale_shift import FUNCTIONS
+from sanain_fast.reference._scale_shift import FUNCTIONS, check_function, has_kink
 from sanain_fast.reference.block_act import Block as Block
 from sanain_fast.reference.block_act import Plan
 
@@ -54,7 +54,7 @@ def _parsed(name: str) -> Plan:
     for text in name.split(";"):
         kind, source, size, function, gate = text.split(",")
         one_of("kind", kind, reference.KINDS)
-        one_of("function", function, FUNCTIONS)
+        check_function("function", function, FUNCTIONS)
         place = whole_number("source", int(source), 0), whole_number("size", int(size), 1)
         read = whole_number("gate", int(gate), 0) if kind == "gate" else -1
         blocks.append(Block(kind, *place, function, read))
@@ -80,7 +80,7 @@ class BlockAct(ScaleShift):
 
     @property
     def has_kinks(self) -> bool:
-        return any(block.function == "relu" or block.kind == "max" for block in self.plan.blocks)
+        return any(has_kink(block.function) or block.kind == "max" for block in self.plan.blocks)
 
     def check(self) -> None:
         super().check()

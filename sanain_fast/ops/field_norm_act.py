@@ -11,6 +11,7 @@ from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
 from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import field_norm_act as reference
+from sanain_fast.reference._scale_shift import check_function, has_kink
 from sanain_fast.steerable.representation import Pointwise, Representation, representation
 
 MAX_SAMPLES = 256
@@ -43,7 +44,7 @@ def field_norm_act(
         field: a `FieldType.field`, such as "C8.regular".
         normalize: whether to normalise: by `mean` and `variance`, or without them by the batch's.
         eps: added to the variance.
-        activation: "none", "relu" or "elu".
+        activation: "none", or one of those of `nn.FieldActivation`.
         samples: at how many group elements the activation is applied to Fourier fields.
         pool: "none", "avg" or "max". Halves each axis, with a window of 2 on even sizes and 3 on
             odd ones.
@@ -60,7 +61,7 @@ def check_options(
     field: Representation, shifts: bool, activation: str, samples: int, pool: str
 ) -> None:
     """Refuse what would not commute with the group. `shifts` stands for a mean or a bias."""
-    one_of("activation", activation, reference.ACTIVATIONS)
+    check_function("activation", activation, reference.ACTIVATIONS)
     one_of("pool", pool, reference.POOLS)
     if field.pointwise is Pointwise.CHANNELS:
         return
@@ -134,7 +135,7 @@ class FieldNormAct(Spec):
 
     @property
     def has_kinks(self) -> bool:
-        return self.activation == "relu" or self.pool == "max"
+        return has_kink(self.activation) or self.pool == "max"
 
     @property
     def output_shape(self) -> tuple[int, ...]:

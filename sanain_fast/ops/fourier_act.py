@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sanain_fast._checks import one_of
 from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
 from sanain_fast.ops.core.scale_shift import PARAMETERS, ScaleShift
 from sanain_fast.reference import fourier_act as reference
-from sanain_fast.reference._scale_shift import FUNCTIONS
+from sanain_fast.reference._scale_shift import FUNCTIONS, check_function, has_kink
 
 
 def fourier_act(
@@ -47,11 +46,11 @@ class FourierAct(ScaleShift):
 
     @property
     def has_kinks(self) -> bool:
-        return self.function == "relu"
+        return has_kink(self.function)
 
     def check(self) -> None:
         super().check()
-        one_of("function", self.function, FUNCTIONS)
+        check_function("function", self.function, FUNCTIONS)
         x, to_samples, back = self.x, self.to_samples, self.from_samples
         for name, matrix in (("to_samples", to_samples), ("from_samples", back)):
             if matrix.ndim != 2 or matrix.numel() == 0:

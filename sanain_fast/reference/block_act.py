@@ -9,7 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.reference._scale_shift import FUNCTIONS, by_pixel, scale_shift, shaped_as
+from sanain_fast.reference._scale_shift import (
+    apply_function,
+    by_pixel,
+    name_and_leak,
+    scale_shift,
+    shaped_as,
+)
 from sanain_fast.reference._tensors import constant, split_axis
 
 KINDS = ("each", "gate", "norm", "length", "max")  # as `Kind` in csrc/api/block_act.h
@@ -60,6 +66,12 @@ class Plan:
         return max(block.gate + 1 for block in self.blocks)
 
     @cached_property
+    def leaks(self) -> list[float]:
+        """Each block's slope below 0, or nothing if none is a leaky ReLU."""
+        leaks = [name_and_leak(block.function)[1] for block in self.blocks]
+        return leaks if any(leaks) else []
+
+    @cached_property
     def batches(self) -> list[list[int]]:
         """The blocks' numbers, grouped by kind, size and function. A group runs at once."""
         found: dict[tuple[str, int, str], list[int]] = {}
@@ -105,7 +117,7 @@ def _batch(z: Tensor, gates: Tensor, offset: Tensor | None, plan: Plan, batch: i
 
     def function(values: Tensor) -> Tensor:
         moved = values if offset is None else values - pick(offset, 0, "blocks")[:, None, None]
-        return FUNCTIONS[block.function](moved)
+        return apply_function(block.function, moved)
 
     block, run = plan.blocks[plan.batches[batch][0]], plan.runs[batch]
     read = pick(z, 1, "channels") if run is None else z[:, run]

@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sanain_fast.reference._scale_shift import apply_function
 from sanain_fast.reference._tensors import constant, split_axis, wide
 from sanain_fast.reference._tracing import is_exporting_onnx
 from sanain_fast.reference.steerable_conv import invariant_direction
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Pointwise, Representation
 
-ACTIVATIONS = {"none": lambda values: values, "relu": F.relu, "elu": F.elu}
+ACTIVATIONS = ("none", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmoid", "tanh")
 POOLS = ("none", "avg", "max")
 _POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
     ("avg", 2): F.avg_pool2d,
@@ -99,10 +100,10 @@ def field_norm_act(
         y = y + residual.reshape(y.shape)
 
     if by_channel or activation == "none":
-        y = ACTIVATIONS[activation](y)
+        y = apply_function(activation, y)
     else:
         to_samples, back = fourier_matrices(y, field, samples)
-        y = back @ ACTIVATIONS[activation](to_samples @ y)
+        y = back @ apply_function(activation, to_samples @ y)
 
     y = y.reshape(x.shape)
     if pool != "none":

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from sanain_fast.reference._scale_shift import FUNCTIONS, scale_shift, shaped_as
+from sanain_fast.reference._scale_shift import apply_function, scale_shift, shaped_as
 from sanain_fast.reference._tensors import split_axis
 
 
@@ -16,6 +16,6 @@ def fourier_act(
     function: str,
 ) -> Tensor:
     z = split_axis(scale_shift(x, scale, shift, residual), 1, (-1, to_samples.shape[1]))
-    values = FUNCTIONS[function](z.transpose(2, 3) @ to_samples.detach().to(z.dtype).T)
+    values = apply_function(function, z.transpose(2, 3) @ to_samples.detach().to(z.dtype).T)
     y = values @ from_samples.detach().to(z.dtype).T
     return shaped_as(y.transpose(2, 3).flatten(1, 2), x)

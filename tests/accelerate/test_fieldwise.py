@@ -47,6 +47,20 @@ def test_norm_activation_and_pool_are_one_call(pool, size, window):
     assert ran == {"field_norm_act": 1} | ({"_pool": 1} if (size[0], window) == (7, 2) else {})
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: enn.LeakyReLU(REGULAR),
+        lambda: enn.LeakyReLU(REGULAR, 0.2, inplace=True),
+        lambda: enn.PointwiseNonLinearity(REGULAR, "p_tanh"),
+        lambda: enn.PointwiseNonLinearity(REGULAR, "p_sigmoid"),
+    ],
+)
+def test_every_pointwise_function_joins_its_norm(build):
+    fast, ran = accelerated(enn.SequentialModule(enn.InnerBatchNorm(REGULAR), build()), 5, 6)
+    assert routes(fast) == ["fused"] * 2 and ran == {"field_norm_act": 1}
+
+
 def test_fusion_crosses_nested_and_torch_containers():
     norm, *rest = block()
     model = nn.Sequential(enn.SequentialModule(norm), nn.Sequential(*rest))
@@ -142,8 +156,7 @@ class Doubled(enn.ReLU):
     ("build", "reason"),
     [
         (lambda: enn.ELU(REGULAR, alpha=0.5), "alpha=1"),
-        (lambda: enn.PointwiseNonLinearity(REGULAR, "p_tanh"), "ReLU"),
-        (lambda: enn.LeakyReLU(REGULAR), "one call to torch"),
+        (lambda: enn.PointwiseAdaptiveAvgPool(REGULAR, 2), "one call to torch"),
         (lambda: Doubled(REGULAR), "overrides forward"),
         (lambda: enn.ConcatenatedNonLinearity(REGULAR), "no kernel"),
         (lambda: enn.PointwiseAvgPool(REGULAR, (4, 2)), "square window"),

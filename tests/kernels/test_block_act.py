@@ -82,7 +82,10 @@ def test_each_function_near_zero_and_far_from_it(function):
         y = ops.block_act(ours, plan([Block("each", 0, 1, function)]))
     expected = FUNCTIONS[function](true)
     close = partial(torch.testing.assert_close, check_dtype=False, check_device=False, rtol=3e-5)
-    close(y, expected, atol=1e-30)
+    if function == "gelu":  # its 1 + erf has an absolute error, as in torch
+        close(y / ours, expected / true, atol=1e-7)
+    else:
+        close(y, expected, atol=1e-30)
     close(*torch.autograd.grad(y.sum() + expected.sum(), (ours, true)), atol=1e-7)
 
 

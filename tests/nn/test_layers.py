@@ -109,7 +109,7 @@ def test_a_new_convolution_keeps_the_variance(fields):
         (lambda: SteerableConv(C8, C8, 2), "Use an odd kernel_size"),
         (lambda: SteerableConv(C8, C8, 3, padding="same"), "padding must"),
         (lambda: FieldBatchNorm(8), "in_type must be"),
-        (lambda: FieldActivation(C8, "tanh"), "activation must be"),
+        (lambda: FieldActivation(C8, "mish"), "activation must be"),
         (lambda: Downsample(SO2, "max"), "not equivariant"),
         (lambda: FieldActivation(C8)(torch.zeros(1, 16, 4, 4)), "x must have 24 channels"),
         (lambda: InvariantPool(C8)(torch.zeros(24, 4, 4)), "x must have shape"),

@@ -194,7 +194,7 @@ def test_a_network_in_other_types_and_under_vmap(net):
         (lambda: nn.InvariantPool(FLOW), "NormPool"),
         (lambda: nn.Downsample(FLOW, "max"), "not equivariant"),
         (lambda: nn.GatedActivation(FieldType("SO2", 1, "vector")), r"'1\*trivial\+vector'"),
-        (lambda: nn.GatedActivation(GATED, "gelu"), "activation must be"),
+        (lambda: nn.GatedActivation(GATED, "mish"), "activation must be"),
         (lambda: nn.NormActivation(FLOW, "tanh"), "function must be"),
         (lambda: nn.NormPool(3), "in_type must be"),
         (lambda: nn.FieldDropout(FLOW, 1.5), "p must be at most 1"),

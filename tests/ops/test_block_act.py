@@ -90,7 +90,7 @@ X = torch.zeros(2, 4, 3, 3)
     [
         (lambda: plan([]), "at least one block"),
         (lambda: plan([Block("gate", 0, 2)]), "gate must be at least 0"),
-        (lambda: plan([Block("each", 0, 2, "gelu")]), "function must be one of"),
+        (lambda: plan([Block("each", 0, 2, "mish")]), "function must be one of"),
         (lambda: ops.block_act(X, plan([Block("each", 3, 2)])), "at least 5 channels"),
         (lambda: ops.block_act(X, plan([Block("gate", 0, 2, gate=4)])), "at least 5 channels"),
         (lambda: ops.block_act(X, plan([Block("gate", 0, 2, gate=4)]), gates=X), "gates must"),

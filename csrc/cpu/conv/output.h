@@ -83,10 +83,16 @@ class Output {
         if (line) each([&](Vec& value, int) { value = (*line)(value); });
         if (residual)
           each([&](Vec& sum, int v) { sum += load_first(residual + at + places[v], counts[v]); });
-        if (activation == Activation::relu)
-          each([](Vec& value, int) { value = activate<Activation::relu>(value); });
-        if (activation == Activation::elu)
-          each([](Vec& value, int) { value = activate<Activation::elu>(value); });
+        if (activation.function == Function::relu) {
+          each([](Vec& value, int) { value = Relu{}(value); });
+        } else if (activation.function == Function::elu) {
+          each([](Vec& value, int) { value = Elu{}(value); });
+        } else if (__builtin_expect(activation.function != Function::none, 0)) {
+          Vec passed[Vectors];  // a copy, so that `values` can stay in registers
+          each([&](Vec& value, int v) { passed[v] = value; });
+          apply<false>(activation, passed, nullptr, Vectors);
+          each([&](Vec& value, int v) { value = passed[v]; });
+        }
         if (whole)
           each([&](Vec& value, int v) { store_first(output + at + places[v], value, kLanes); });
         else

@@ -1,44 +1,60 @@
-// ReLU and ELU on vectors, by themselves and as the Fourier nonlinearity. NaN stays NaN.
+// Activations on vectors: by themselves, after a norm, and as the Fourier nonlinearity.
+//
+// An activator gives the function's value at x, and `grad` takes a gradient back through it. The
+// kernels are compiled with ReLU and ELU inlined. All other functions share one more copy of each
+// kernel, which calls them, so a new function costs almost no time to build.
 #pragma once
 
-#include <cmath>
-
 #include "../../api/field_norm_act.h"
-#include "vec.h"
+#include "functions.h"
 
 namespace sanain::SANAIN_VARIANT {
 
-// exp(x) - 1 for x ≤ 0, precise near 0. Lanes above 0 give nonsense.
-SANAIN_INLINE Vec expm1_negative(Vec x) {
-  if constexpr (sizeof(real) == 8) {
-    for (int i = 0; i < kLanes; ++i) x[i] = std::expm1(x[i]);
-    return x;
-  } else {
-    typedef std::uint32_t Bits __attribute__((vector_size(kVectorBytes)));
-    // x = n·log 2 + r. Adding the constant rounds n and leaves n + 127 in the lowest bits.
-    constexpr real kRound = 0x1.8p23 + 127;
-    x = x > real(-80) ? x : splat(-80);
-    const Vec shifted = x * real(M_LOG2E) + kRound;
-    const Vec r = x - (shifted - kRound) * real(M_LN2), power = Vec(Bits(shifted) << 23);
-    Vec series = r * real(1. / 720) + real(1. / 120);
-    series = (series * r + real(1. / 24)) * r + real(1. / 6);
-    series = (series * r + real(1. / 2)) * r + real(1);
-    return series * (power * r) + (power - real(1));
+struct Identity {
+  SANAIN_INLINE Vec operator()(Vec x) const { return x; }
+  SANAIN_INLINE Vec grad(Vec, Vec seed) const { return seed; }
+};
+
+struct Relu {
+  SANAIN_INLINE Vec operator()(Vec x) const { return x < real(0) ? Vec{} : x; }
+  SANAIN_INLINE Vec grad(Vec x, Vec seed) const { return x <= real(0) ? Vec{} : seed; }
+};
+
+struct Elu {
+  SANAIN_INLINE Vec operator()(Vec x) const { return x < real(0) ? expm1_negative(x) : x; }
+  SANAIN_INLINE Vec grad(Vec x, Vec seed) const {
+    return x < real(0) ? seed * expm1_negative(x) + seed : seed;
   }
-}
+};
 
-template <Activation A>
-SANAIN_INLINE Vec activate(Vec x) {
-  if constexpr (A == Activation::relu) return x < real(0) ? Vec{} : x;
-  if constexpr (A == Activation::elu) return x < real(0) ? expm1_negative(x) : x;
-  return x;
-}
+class Called {
+ public:
+  explicit Called(Activation activation) : leak_(real(activation.leak)) {
+    with_curve(activation.function, [this](auto curve) {
+      static constexpr auto kCurve = curve;
+      value_ = [](Vec x, real leak) { return kCurve(x, leak).value; };
+      grad_ = [](Vec x, Vec seed, real leak) { return seed * kCurve(x, leak).slope; };
+    });
+  }
 
-template <Activation A>
-SANAIN_INLINE Vec activate_grad(Vec x, Vec grad) {
-  if constexpr (A == Activation::relu) return x <= real(0) ? Vec{} : grad;
-  if constexpr (A == Activation::elu) return x < real(0) ? grad * expm1_negative(x) + grad : grad;
-  return grad;
+  SANAIN_INLINE Vec operator()(Vec x) const { return value_(x, leak_); }
+  SANAIN_INLINE Vec grad(Vec x, Vec seed) const { return grad_(x, seed, leak_); }
+
+ private:
+  Vec (*value_)(Vec, real);
+  Vec (*grad_)(Vec, Vec, real);
+  real leak_;
+};
+
+// Calls body(activator).
+template <typename Body>
+SANAIN_INLINE void with_activator(Activation activation, Body body) {
+  switch (activation.function) {
+    case Function::none: return body(Identity{});
+    case Function::relu: return body(Relu{});
+    case Function::elu: return body(Elu{});
+    default: return body(Called(activation));
+  }
 }
 
 inline double inverse_spread(const Fieldwise& given, Index field) {
@@ -77,12 +93,9 @@ class FieldFunctions {
   SANAIN_INLINE void with(Index field, Body body) const {
     if (lines_.empty()) return body([](Vec v) { return v; });
     const FieldLine line = lines_[field];
-    switch (activation_) {
-      case Activation::none: return body(line);
-      case Activation::relu:
-        return body([=](Vec v) { return activate<Activation::relu>(line(v)); });
-      case Activation::elu: return body([=](Vec v) { return activate<Activation::elu>(line(v)); });
-    }
+    with_activator(activation_, [&](auto activate) __attribute__((always_inline)) {
+      body([=](Vec v) { return activate(line(v)); });
+    });
   }
 
  private:
@@ -97,11 +110,11 @@ using FieldVec = Vec[Size ? Size : 32];
 // Evaluates an SO(2) field at equal angles, activates it there and transforms it back. With an
 // even number of angles, opposite ones differ only in the sign of the odd frequencies, so they
 // are taken in pairs.
-template <Activation A, int Size>
+template <typename Activator, int Size>
 class FourierActivation {
  public:
-  explicit FourierActivation(const FieldNorm& call)
-      : to_(static_cast<const real*>(call.to_samples)),
+  FourierActivation(const FieldNorm& call, Activator activate)
+      : activate_(activate), to_(static_cast<const real*>(call.to_samples)),
         back_(static_cast<const real*>(call.from_samples)), samples_(int(call.samples)),
         size_(int(call.field_size)) {}
 
@@ -110,7 +123,7 @@ class FourierActivation {
   SANAIN_INLINE void forward(FieldVec<Size>& y, const FieldVec<Size>& x) const {
     for_angles(y, [&](int s) __attribute__((always_inline)) {
       const Pair value = sample(x, to_ + s * size(), 1);
-      spread(y, {activate<A>(value.here), activate<A>(value.opposite)}, back_ + s, samples_);
+      spread(y, {activate_(value.here), activate_(value.opposite)}, back_ + s, samples_);
     });
   }
 
@@ -119,8 +132,7 @@ class FourierActivation {
     for_angles(x_grad, [&](int s) __attribute__((always_inline)) {
       const Pair value = sample(x, to_ + s * size(), 1), grad = sample(y_grad, back_ + s, samples_);
       spread(x_grad,
-             {activate_grad<A>(value.here, grad.here),
-              activate_grad<A>(value.opposite, grad.opposite)},
+             {activate_.grad(value.here, grad.here), activate_.grad(value.opposite, grad.opposite)},
              to_ + s * size(), 1);
     });
   }
@@ -150,6 +162,7 @@ class FourierActivation {
     for (int c = 0; c < size(); ++c) field[c] += row[c * step] * (odd_frequency(c) ? odd : even);
   }
 
+  Activator activate_;
   const real *to_, *back_;
   int samples_, size_;
 };

@@ -15,6 +15,8 @@ from sanain_fast.interop.layers.layer import Layer, array
 from sanain_fast.interop.types import Function
 from sanain_fast.interop.unsupported import Unsupported
 from sanain_fast.ops.field_norm_act import MAX_SAMPLES
+from sanain_fast.reference._scale_shift import check_function
+from sanain_fast.reference.field_norm_act import ACTIVATIONS
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import representation
 
@@ -41,7 +43,7 @@ def _sampling(size: int, samples: int) -> tuple[Array, Array]:
 
 
 class Pointwise(Layer):
-    """`ReLU`, `ELU` and `PointwiseNonLinearity`. Alone, each is already one call to torch."""
+    """`ReLU`, `ELU`, `LeakyReLU` and `PointwiseNonLinearity`. Alone, each is one call to torch."""
 
     _joins = _waits = True
     _function: Function  # of a `PointwiseNonLinearity`
@@ -49,11 +51,17 @@ class Pointwise(Layer):
 
     def _prepare(self) -> None:
         if hasattr(self, "_function"):
-            activation = _FUNCTIONS.get(self._function)
+            activation = function_name(self._function)
+        elif hasattr(self, "_negative_slope"):
+            activation = f"leaky_relu({float(self._negative_slope)})"
+        elif (alpha := getattr(self, "alpha", None)) in (None, 1):
+            activation = "relu" if alpha is None else "elu"
         else:
-            activation = {None: "relu", 1: "elu"}.get(getattr(self, "alpha", None))
-        if activation not in ("relu", "elu"):
-            raise Unsupported("our kernels have ReLU, and ELU with alpha=1")
+            raise Unsupported("our kernels have ELU with alpha=1")
+        try:
+            check_function("its function", activation, ACTIVATIONS)
+        except ValueError as error:
+            raise Unsupported(str(error)) from None
         self._activation = activation
         self._overwrites = getattr(self, "_inplace", False)
 

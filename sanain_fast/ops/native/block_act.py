@@ -13,22 +13,21 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.native import scale_shift
-from sanain_fast.reference._scale_shift import FUNCTIONS
+from sanain_fast.reference._scale_shift import numbered
 from sanain_fast.reference._tensors import constant
 from sanain_fast.reference.block_act import KINDS, Plan
 
 
 def _table(plan: Plan) -> NDArray[Any]:
-    functions = list(FUNCTIONS)
     rows = [
-        (KINDS.index(kind), source, size, functions.index(function), gate)
+        (KINDS.index(kind), source, size, numbered(function)[0], gate)
         for kind, source, size, function, gate in plan.blocks
     ]
     return np.array(rows, dtype=np.int32)
 
 
 def _call(spec: BlockAct, y: Tensor, grads: Iterable[Tensor | None]) -> None:
-    own = constant(y, _table, spec.plan), spec.offset, spec.gates
+    own = constant(y, _table, spec.plan), spec.plan.leaks, spec.offset, spec.gates
     threads = torch.get_num_threads()
     extension.call(extension.native.block_act, *scale_shift.inputs(spec), *own, y, *grads, threads)
 

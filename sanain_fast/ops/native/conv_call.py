@@ -13,13 +13,14 @@ from sanain_fast._torch_private import version_of
 from sanain_fast.ops.core import extension
 from sanain_fast.ops.native import forms
 from sanain_fast.ops.steerable_conv import SteerableConv
+from sanain_fast.reference._scale_shift import Numbered
 from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.harmonic import HarmonicForm, harmonic_form
 
-# How x is read: a norm's weight, bias, mean, variance and eps, then the number of an activation.
-Prologue = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, int]
-AS_IT_IS: Prologue = (None, None, None, None, 0.0, 0)
+# How x is read: a norm's weight, bias, mean, variance and eps, then a `numbered` activation.
+Prologue = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, Numbered]
+AS_IT_IS: Prologue = (None, None, None, None, 0.0, (0, 0.0))
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _WORTH_KEEPING = 2**15  # weights

@@ -7,7 +7,8 @@ from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty, empty_map
 from sanain_fast.ops.field_norm_act import OP, FieldNormAct
-from sanain_fast.reference.field_norm_act import ACTIVATIONS, POOLS, fourier_matrices
+from sanain_fast.reference._scale_shift import numbered
+from sanain_fast.reference.field_norm_act import POOLS, fourier_matrices
 from sanain_fast.steerable.representation import Pointwise
 
 
@@ -20,7 +21,7 @@ def _call(spec: FieldNormAct, statistics: Tensor, y: Tensor | None, grads: Gradi
         spec.field.pointwise is Pointwise.CHANNELS,
         spec.batch_statistics,
         spec.eps,
-        list(ACTIVATIONS).index(spec.activation),
+        numbered(spec.activation),
         POOLS.index(spec.pool),
         *map(extension.as_stored, maps),
         spec.weight,

@@ -10,11 +10,11 @@ from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty
 from sanain_fast.ops.fourier_act import OP, FourierAct
 from sanain_fast.ops.native import scale_shift
-from sanain_fast.reference._scale_shift import FUNCTIONS
+from sanain_fast.reference._scale_shift import numbered
 
 
 def _call(spec: FourierAct, y: Tensor, grads: Iterable[Tensor | None]) -> None:
-    own = spec.to_samples, spec.from_samples, list(FUNCTIONS).index(spec.function)
+    own = spec.to_samples, spec.from_samples, numbered(spec.function)
     threads = torch.get_num_threads()
     extension.call(
         extension.native.fourier_act, *scale_shift.inputs(spec), *own, y, *grads, threads

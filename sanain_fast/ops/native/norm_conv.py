@@ -7,13 +7,12 @@ from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.native import field_norm_act, steerable_conv
 from sanain_fast.ops.native.conv_call import Prologue
 from sanain_fast.ops.norm_conv import OP, NormConv
-from sanain_fast.reference.field_norm_act import ACTIVATIONS
+from sanain_fast.reference._scale_shift import numbered
 
 
 def _prologue(norm: FieldNormAct, statistics: Tensor) -> Prologue:
     mean, variance = statistics if norm.batch_statistics else (norm.mean, norm.variance)
-    activation = list(ACTIVATIONS).index(norm.activation)
-    return norm.weight, norm.bias, mean, variance, norm.eps, activation
+    return norm.weight, norm.bias, mean, variance, norm.eps, numbered(norm.activation)
 
 
 def forward(spec: NormConv) -> tuple[Tensor, Tensor]:
