@@ -1,6 +1,6 @@
 """Steerable layers on plain tensors, SANAIN, and spectra."""
 
-from sanain_fast.nn.conv import Linear, SteerableConv, SteerableConvTranspose
+from sanain_fast.nn.conv import Linear, PatchEmbedding, SteerableConv, SteerableConvTranspose
 from sanain_fast.nn.dropout import FieldDropout
 from sanain_fast.nn.fieldwise import Downsample, FieldActivation, FieldBatchNorm
 from sanain_fast.nn.gated import GatedActivation, NormActivation
@@ -34,6 +34,7 @@ __all__ = [
     "LogSpectrum",
     "NormActivation",
     "NormPool",
+    "PatchEmbedding",
     "Residual",
     "Restrict",
     "SANAINOutput",

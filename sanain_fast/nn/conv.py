@@ -1,10 +1,11 @@
-"""The steerable convolution, its transpose, and the linear map."""
+"""The steerable convolution, its transpose, the patch embedding and the linear map."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,14 +14,16 @@ from sanain_fast import ops
 from sanain_fast._checks import one_of, per_axis, whole_number
 from sanain_fast.fusion.plan import run_steps
 from sanain_fast.fusion.steps import Conv, Fields, Foreign, Step, Window
+from sanain_fast.nn.by_kind import ConvByKind
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
-from sanain_fast.steerable.basis import Basis, Ring, default_rings, filter_basis
+from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, default_rings, filter_basis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.groups import group_named
-from sanain_fast.steerable.representation import representation
+from sanain_fast.steerable.long_sums import BlockBasis, block_basis, is_long
+from sanain_fast.steerable.representation import Representation, representation
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -50,8 +53,22 @@ def _padded(x: Tensor, fields: Fields, padding: Sequence[int], mode: str) -> Ten
     return F.pad(x, [amount for amount in padding[::-1] for _ in range(2)], mode)
 
 
+def _bias_shares(field: Representation) -> tuple[Tensor, Tensor]:
+    """Return as [channel, n] which of a field's biases each channel takes, and how much of each."""
+    counts = [len(term.invariants) for term, _ in field.summands]
+    biases, shares = np.zeros((field.size, max(counts)), int), np.zeros((field.size, max(counts)))
+    for (term, channels), first, count in zip(
+        field.summands, np.cumsum(counts) - counts, counts, strict=True
+    ):
+        biases[channels, :count] = first + np.arange(count)
+        shares[channels, :count] = term.invariants.T
+    # A field's only bias is scaled as the ops scale it.
+    return table(biases), table(field.invariant[:, None] if sum(counts) == 1 else shares)
+
+
 class _Conv(SteerableLayer):
     _transposed = False
+    _rings: tuple[Ring, ...] = ()
     padding_mode = "zeros"
 
     def __init__(
@@ -81,21 +98,29 @@ class _Conv(SteerableLayer):
                 f"groups must divide the {in_type.count} input fields and the {out_type.count} "
                 f"output fields, got {groups}"
             )
-        self._rings: tuple[Ring, ...] = ()
-        self._numbers: tuple[float, ...] = ()  # those of the rings, as the ops take them
         if frequency_cutoff is not None:
             self._cut_off(whole_number("frequency_cutoff", frequency_cutoff, 0), max(shape[-2:]))
+        self._numbers = tuple(float(number) for ring in self._rings for number in ring)
         self._target = out_type.field
         self._target_fields = Fields.of(out_type.field, out_type.count)
+        self._by_kind = None
+        if is_long(representation(self._field)) or is_long(representation(self._target)):
+            blocks = self._block_basis()
+            self._by_kind = ConvByKind(in_type, out_type, blocks, self._transposed)
+            filters = blocks.filters
+        else:
+            filters = len(self._basis())
         first, second = (in_type, out_type) if self._transposed else (out_type, in_type)
-        filters = len(self._basis())
         self.weight = nn.Parameter(torch.empty(first.count, second.count // groups, filters))
 
-        invariants = representation(self._target).invariants
-        biases = out_type.count, *([len(invariants)] if len(invariants) > 1 else [])
-        self.bias = nn.Parameter(torch.empty(biases)) if bias and len(invariants) else None
-        if len(invariants) > 1:
-            self._invariants = table(invariants)
+        target = representation(self._target)
+        invariants = sum(len(term.invariants) for term, _ in target.summands)
+        biases = out_type.count, *([invariants] if invariants > 1 else [])
+        self.bias = nn.Parameter(torch.empty(biases)) if bias and invariants else None
+        # The ops take one bias a field. `_convolve` itself adds those of a field that has several.
+        self._is_one_op = self._by_kind is None and (self.bias is None or invariants == 1)
+        if self.bias is not None and not self._is_one_op:
+            self._biases, self._shares = _bias_shares(target)
         self.reset_parameters()
 
     def _cut_off(self, highest: int, size: int) -> None:
@@ -105,14 +130,23 @@ class _Conv(SteerableLayer):
             )
         rings = default_rings(group_named(self.in_type.group), size, self.dilation)
         self._rings = tuple(r._replace(highest_frequency=highest) if r.radius else r for r in rings)
-        self._numbers = tuple(float(number) for ring in self._rings for number in ring)
+
+    def _ends(self) -> tuple[str, str]:
+        """Return the source and the target of the basis."""
+        return (self._target, self._field) if self._transposed else (self._field, self._target)
 
     def _basis(self) -> Basis:
-        ends = (self._target, self._field) if self._transposed else (self._field, self._target)
-        return filter_basis(*ends, self.kernel_size, self.dilation, self._rings)
+        return filter_basis(*self._ends(), self.kernel_size, self.dilation, self._rings)
+
+    def _block_basis(self) -> BlockBasis:
+        source, target = map(representation, self._ends())
+        shape = per_axis("kernel_size", self.kernel_size, self._ndim, 1)
+        return block_basis(source, target, shape, self.dilation, self._rings)
 
     def _fan_in(self) -> Array:
-        return self._basis().fan_in
+        if self._by_kind is not None:
+            return self._block_basis().fan_in(self._transposed)
+        return self._basis().transposed_fan_in if self._transposed else self._basis().fan_in
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -135,21 +169,25 @@ class _Conv(SteerableLayer):
             return None
         return partial(_padded, fields=self._fields, padding=self.padding, mode=self.padding_mode)
 
-    def _operands(self) -> tuple[Tensor, Tensor | None]:
-        """The ops take one bias a field. `_biased` adds those of a field that has several."""
-        return self.weight, self.bias if self.bias is not None and self.bias.ndim == 1 else None
-
-    def _biased(self, y: Tensor) -> Tensor:
-        if self.bias is None or self.bias.ndim == 1:
-            return y
-        offset = (self.bias[..., None] * self._invariants).sum(1).to(y.dtype)
-        return y + offset.view(-1, *[1] * self._ndim)
+    def _op(
+        self, x: Tensor, weight: Tensor, source: str, target: str, bias: Tensor | None = None
+    ) -> Tensor:
+        return ops.steerable_conv(x, weight, bias, source, target, *self._window(), self.groups)
 
     def _convolve(self, x: Tensor) -> Tensor:
         if (pad := self._pad()) is not None:
             x = pad(x)
-        options: Any = *self._options(), self._numbers, self.groups
-        return self._biased(ops.steerable_conv(x, *self._operands(), *options))
+        if self._is_one_op:
+            return self._op(x, self.weight, self._field, self._target, self.bias)
+        if self._by_kind is None:
+            y = self._op(x, self.weight, self._field, self._target)
+        else:
+            self._check(x)
+            y = self._by_kind(x, self.weight, self._op)
+        if self.bias is None:
+            return y
+        biases = self.bias.view(self.bias.shape[0], -1)[:, self._biases]
+        return y + (biases * self._shares).sum(2).to(y.dtype).view(-1, *[1] * self._ndim)
 
     def extra_repr(self) -> str:
         text = (
@@ -173,8 +211,8 @@ class SteerableConv(_Conv):
     Args:
         in_type: the input's fields.
         out_type: the result's fields, of the same group.
-        kernel_size: 1, or 3 to 9; at most 7 in 3D. It may differ along axes that the group does not
-            mix, such as (1, 3, 3) for "C8z".
+        kernel_size: up to 16, or 7 in 3D. It may differ along axes that the group does not mix,
+            such as (1, 3, 3) for "C8z".
         stride: one for all axes, or one an axis.
         padding: on both sides, likewise. "same" keeps the size, and "valid" is 0.
         dilation: the same along every axis.
@@ -207,7 +245,7 @@ class SteerableConv(_Conv):
         self.padding_mode = padding_mode
 
     def _steps(self, second_input: bool) -> Sequence[Step] | None:
-        if second_input or (self.bias is not None and self.bias.ndim > 1):
+        if second_input or not self._is_one_op:
             return None
         ends = self._fields, self._target_fields
         conv = Conv(*ends, self._window(), self.groups, self.weight, self.bias)
@@ -216,11 +254,10 @@ class SteerableConv(_Conv):
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.
-        one_bias = self.bias is None or self.bias.ndim == 1
         if _scale is None:
-            return run_steps(self, x) if one_bias else self._convolve(x)
+            return run_steps(self, x) if self._is_one_op else self._convolve(x)
         plain = isinstance(self.kernel_size, int) and self.groups == 1 and not self._rings
-        if not (one_bias and plain) or self._pad() is not None:
+        if not (self._is_one_op and plain) or self._pad() is not None:
             return self._convolve(ops.warp_copies(x, _scale, _fill).flatten(0, 1))
         options: Any = *self._options(), False, _fill
         return ops.warp_conv(x, _scale, self.weight, self.bias, *options).flatten(0, 1)
@@ -257,18 +294,60 @@ class SteerableConvTranspose(_Conv):
         check_output_padding(self.output_padding, self.stride)
 
     def _fan_in(self) -> Array:
-        """A filter adds unit variance to each component of the convolution's output irrep."""
-        basis = self._basis()
-        gains = [len(c.tensor) / c.tensor.shape[1] for c in basis.couplings]
-        return basis.adjoint.fan_in * gains / math.prod(self.stride)
+        return super()._fan_in() / math.prod(self.stride)
+
+    def _op(
+        self, x: Tensor, weight: Tensor, source: str, target: str, bias: Tensor | None = None
+    ) -> Tensor:
+        options: Any = *self._window(), self.groups, self.output_padding
+        return ops.conv_transpose(x, weight, bias, source, target, *options)
 
     def forward(self, x: Tensor) -> Tensor:
-        options: Any = *self._options(), self._numbers, self.groups, self.output_padding
-        return self._biased(ops.conv_transpose(x, *self._operands(), *options))
+        return self._convolve(x)
+
+
+class PatchEmbedding(_Conv):
+    """Cut a map into patches, and make one pixel of each, as a vision transformer's stem does.
+
+    This is a convolution whose stride is its size. But the filters of a `SteerableConv` are round,
+    and these see every pixel of a patch, in every way that commutes with the grid's own turns and
+    mirrors. The patches must fill the input, since those would otherwise move their borders.
+
+    Args:
+        in_type: the input's fields.
+        out_type: the result's fields, of the same group.
+        patch_size: up to 16 pixels a side, and 512 in all. It may differ along axes that the group
+            does not mix.
+        bias: as in `SteerableConv`.
+    """
+
+    _rings = WHOLE_KERNEL
+
+    def __init__(
+        self,
+        in_type: FieldType,
+        out_type: FieldType,
+        patch_size: int | Sequence[int],
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_type, out_type, patch_size, patch_size, 0, 1, bias, 1, None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._check(x)
+        if any(size % side for size, side in zip(x.shape[2:], self.stride, strict=True)):
+            raise ValueError(
+                f"patches of {list(self.stride)} must fill x, got the size {list(x.shape[2:])}"
+            )
+        return self._convolve(x)
+
+    def extra_repr(self) -> str:
+        options = f"patch_size={self.kernel_size}, bias={self.bias is not None}"
+        result = f"{self.out_type.count} × {self._target}"
+        return f"{SteerableLayer.extra_repr(self)}, {result}, {options}"
 
 
 class Linear(_Conv):
-    """A linear map of [batch, channels] that commutes with the group.
+    """An equivariant linear map of [batch, channels], or of [batch, tokens, channels].
 
     On a feature map it acts on each pixel, as a `SteerableConv` of size 1. Only equal irreps are
     joined, so the two types must share one. `bias` is that of `SteerableConv`.
@@ -278,9 +357,13 @@ class Linear(_Conv):
         super().__init__(in_type, out_type, 1, 1, 0, 1, bias, 1, None)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._are_tokens(x):
+            y = self._of_rows(x.flatten(0, 1))
+            return y.view(*x.shape[:2], y.shape[1])
         self._check_pixelwise(x)
-        if x.ndim > 2:
-            return self._convolve(x)
+        return self._convolve(x) if x.ndim > 2 else self._of_rows(x)
+
+    def _of_rows(self, x: Tensor) -> Tensor:
         if x.shape[0] == 0:
             return self._convolve(x[..., *[None] * self._ndim]).flatten(1)
         row = x.T[None, :, *[None] * (self._ndim - 1)]  # the kernels vectorise along pixels

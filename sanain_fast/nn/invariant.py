@@ -4,12 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from sanain_fast._checks import one_of
+from sanain_fast.nn.by_kind import ByKind
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.mixed import BlockLayer, sampling
 from sanain_fast.nn.summands import summands, table
 from sanain_fast.ops.block_act import Block
 from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
+from sanain_fast.steerable.long_sums import is_long
 from sanain_fast.steerable.representation import Pointwise, representation
 
 
@@ -32,7 +34,11 @@ class InvariantPool(SteerableLayer):
         self._to_samples: Tensor | None
         field = representation(self._field)
         self._sizes = tuple(term.size for term in field.terms)
-        if field.terms:
+        self._inputs = ByKind(in_type) if is_long(field) else None
+        if self._inputs is not None:
+            self._terms = nn.ModuleList(InvariantPool(part, pool) for part in self._inputs.types)
+            self._outputs = ByKind(in_type, invariants=True)
+        elif field.terms:
             parts = (FieldType(in_type.group, in_type.count, term.kind) for term in field.terms)
             self._terms = nn.ModuleList(InvariantPool(part, pool) for part in parts)
         sampled = not field.terms and field.pointwise is not Pointwise.CHANNELS
@@ -41,6 +47,9 @@ class InvariantPool(SteerableLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_pixelwise(x)
+        if self._inputs is not None:
+            kinds = zip(self._terms, self._inputs.cut(x), strict=True)
+            return self._outputs.join([pool(part) for pool, part in kinds])
         fields = split_axis(x, 1, (self.in_type.count, -1))
         if self._sizes:
             parts = zip(self._terms, fields.split(self._sizes, 2), strict=True)

@@ -5,6 +5,7 @@ from torch import Tensor
 from sanain_fast.fusion.graph import Fusable
 from sanain_fast.fusion.guard import Memo
 from sanain_fast.fusion.steps import Fields
+from sanain_fast.ops.core import checks
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.representation import Pointwise, representation
 
@@ -36,6 +37,17 @@ class SteerableLayer(Fusable):
     def _check_pixelwise(self, x: Tensor) -> None:
         """Check the input of a layer that takes [batch, channels] too."""
         self._fields.check(x, without_axes=True)
+
+    def _are_tokens(self, x: Tensor) -> bool:
+        """Tell whether x is [batch, tokens, channels]. No feature map has three axes."""
+        if not isinstance(x, Tensor) or x.ndim != 3:
+            return False
+        checks.floating("x", x)
+        if x.shape[2] != self._channels:
+            raise ValueError(
+                f"x must have shape [batch, tokens, {self._channels}], got {list(x.shape)}"
+            )
+        return True
 
     def extra_repr(self) -> str:
         return f"{self.in_type.count} × {self._field}"

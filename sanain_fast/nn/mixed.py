@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sanain_fast import ops
 from sanain_fast.fusion.steps import Kernel, Step
+from sanain_fast.nn.by_kind import ByKind
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import directions, owners, summands, table
 from sanain_fast.ops.block_act import Block, plan
@@ -15,6 +16,7 @@ from sanain_fast.ops.field_norm_act import check_samples
 from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
+from sanain_fast.steerable.long_sums import is_long
 from sanain_fast.steerable.representation import Pointwise, Representation, representation
 
 
@@ -73,7 +75,11 @@ class MixedActivation(nn.Module):
         self.function = function
         self.plan = plan([Block("each", 0, fields.channels, function)])
         self.sampled = function != "none" and field.pointwise is not Pointwise.CHANNELS
-        if self.sampled:
+        self.by_kind = ByKind(fields) if self.sampled and is_long(field) else None
+        if self.by_kind is not None:
+            types = self.by_kind.types
+            self.kinds = nn.ModuleList(MixedActivation(each, function, samples) for each in types)
+        elif self.sampled:
             maps = [sampling(term, samples) for term, _ in field.summands]
             self.to_samples, self.from_samples = map(_diagonal, zip(*maps, strict=True))
 
@@ -82,6 +88,13 @@ class MixedActivation(nn.Module):
     ) -> Tensor:
         if not self.sampled:
             return ops.block_act(x, self.plan, scale=scale, shift=shift, residual=residual)
+        if self.by_kind is not None:
+            cuts = [
+                [None] * len(self.kinds) if tensor is None else self.by_kind.cut(tensor, axis)
+                for tensor, axis in ((x, 1), (scale, 0), (shift, 0), (residual, 1))
+            ]
+            parts = [kind(*[cut[i] for cut in cuts]) for i, kind in enumerate(self.kinds)]
+            return self.by_kind.join(parts)
         maps = self.to_samples.to(wide(x.dtype)), self.from_samples.to(wide(x.dtype))
         return ops.fourier_act(x, *maps, self.function, scale=scale, shift=shift, residual=residual)
 

@@ -1,7 +1,7 @@
 """SANAIN: a backbone averaged over copies of its input, stretched by a learned amount."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sanain_fast import ops
 from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast.nn.backbone import Backbone
+from sanain_fast.nn.further_arguments import check_treatments, for_copies
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
 from sanain_fast.nn.typed_tensors import call_on_tensor
 from sanain_fast.ops.core import checks
@@ -36,14 +37,18 @@ class SANAINOutput(NamedTuple):
     variance: Tensor
 
 
-def _pixel_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    shape = [logits.shape[0], *logits.shape[2:]]
-    if list(target.shape) != shape:
-        raise ValueError(f"target must have shape {shape}, got {list(target.shape)}")
+def _is_soft(target: Tensor, logits_shape: list[int]) -> bool:
+    """Tell class probabilities from class indices, and refuse anything else."""
+    if target.is_floating_point() and list(target.shape) == logits_shape:
+        return True
+    if list(target.shape) != (shape := [logits_shape[0], *logits_shape[2:]]):
+        raise ValueError(
+            f"target must have shape {shape}, or hold probabilities as {logits_shape}, "
+            f"got {list(target.shape)} of dtype {target.dtype}"
+        )
     if target.dtype != torch.int64:
         raise TypeError(f"target must hold class indices of dtype torch.int64, got {target.dtype}")
-    checks.same_device("target", target, logits, "the model's output")
-    return F.cross_entropy(logits, target)
+    return False
 
 
 class SANAIN(nn.Module):
@@ -68,6 +73,12 @@ class SANAIN(nn.Module):
         output: "vector", or "dense" for a backbone that gives [batch, outputs, *spatial] at its
             input's size. Each copy's map is then stretched back, and a pixel's mean and variance
             are over the copies that kept it in their frame.
+        ignore_index: a target of this value is left out of the cross-entropy, as in torch. If all
+            are, that term is 0.
+        arguments: for `forward`'s further arguments, by name, what the copies get of their tensors.
+            "repeated" is the default: the first axis is the batch, and each copy gets its sample's
+            entry. A "stretched" one is a map like x, and is stretched with it. A "shared" one
+            belongs to no sample, and is passed as it is.
     """
 
     def __init__(
@@ -84,6 +95,8 @@ class SANAIN(nn.Module):
         fill: str = "zeros",
         train_copies: int | None = None,
         output: str = "vector",
+        ignore_index: int = -100,
+        arguments: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(backbone, nn.Module):
@@ -98,6 +111,8 @@ class SANAIN(nn.Module):
         self.criterion = criterion
         self.fill = fill
         self.output = output
+        self.ignore_index = whole_number("ignore_index", ignore_index, -(2**63))
+        self.arguments = check_treatments(arguments)
         self.copies = whole_number("copies", copies, 1)
         if train_copies is not None and whole_number("train_copies", train_copies, 1) > copies:
             raise ValueError(f"train_copies must be at most copies={copies}, got {train_copies}")
@@ -118,37 +133,53 @@ class SANAIN(nn.Module):
         return math.exp(-theta), math.exp(theta)
 
     def forward(
-        self, x: Tensor, target: Tensor | None = None, eps: Tensor | None = None
+        self, x: Tensor, target: Tensor | None = None, eps: Tensor | None = None, **further: object
     ) -> Tensor | SANAINOutput:
-        """Return the logits or, given class indices as `target`, the loss with its terms.
+        """Return the logits or, given a `target`, the loss with its terms.
 
-        `eps` is [copies, batch], in [-1, 1], and replaces the draw. Under "crossed", copy k is
-        stretched along the (k mod axes)-th axis from the end.
+        `target` holds class indices, or probabilities in the shape of the logits. `eps` is
+        [copies, batch], in [-1, 1], and replaces the draw. Under "crossed", copy k is stretched
+        along the (k mod axes)-th axis from the end. Further arguments go to the backbone.
         """
         self._check(x, target, eps)
-        criterion = self.criterion
-        if self.output == "dense" and criterion is None:
-            criterion = _pixel_entropy
         scale, theta = self._scale(x, eps)
-        outputs = self._outputs(x, scale)
-        if self.output == "dense":
-            mean, spread = ops.unwarp_moments(outputs, scale)
-        else:
-            classes = target if criterion is None else None
-            mean, spread, entropies = ops.copy_moments(outputs, classes)
-        logits = mean.to(outputs.dtype)
+        outputs = self._outputs(x, scale, **further)
         if target is None:
-            return logits
-        cross_entropy = (entropies if criterion is None else criterion(mean, target)).mean()
+            return self._moments(outputs, scale)[0].to(outputs.dtype)
+        if self.criterion is None:
+            mean, spread, cross_entropy = self._moments_and_entropy(outputs, scale, target)
+        else:
+            mean, spread = self._moments(outputs, scale)
+            cross_entropy = self.criterion(mean, target).mean()
         variance = spread.mean()
         loss = cross_entropy - self.range_weight * theta + self.variance_weight * variance
-        return SANAINOutput(loss, logits, cross_entropy, theta, variance)
+        return SANAINOutput(loss, mean.to(outputs.dtype), cross_entropy, theta, variance)
 
-    def moments(self, x: Tensor, *, eps: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def moments(
+        self, x: Tensor, *, eps: Tensor | None = None, **further: object
+    ) -> tuple[Tensor, Tensor]:
         """Return the logits and their variance over the copies, in float32 or wider."""
         self._check(x, None, eps)
         scale, _ = self._scale(x, eps)
-        outputs = self._outputs(x, scale)
+        return self._moments(self._outputs(x, scale, **further), scale)
+
+    def _moments_and_entropy(
+        self, outputs: Tensor, scale: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        dense = self.output == "dense"
+        checks.same_device("target", target, outputs, "the model's output")
+        if _is_soft(target, list(outputs.shape[1:] if dense else outputs.shape[1:3])):
+            mean, spread = self._moments(outputs, scale)
+            return mean, spread, F.cross_entropy(mean, target.to(mean.dtype))
+        counts = target != self.ignore_index
+        if dense:
+            mean, spread = self._moments(outputs, scale)
+            entropies = F.cross_entropy(mean, target * counts, reduction="none")
+        else:
+            mean, spread, entropies = ops.copy_moments(outputs, target * counts)
+        return mean, spread, entropies.where(counts, 0).sum() / counts.sum().clamp_min(1)
+
+    def _moments(self, outputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         if self.output == "dense":
             return ops.unwarp_moments(outputs, scale)
         return ops.copy_moments(outputs, None)[:2]
@@ -158,8 +189,8 @@ class SANAIN(nn.Module):
         scale, theta = self._scale(x, eps)
         return self._outputs(x, scale), theta
 
-    def _outputs(self, x: Tensor, scale: Tensor) -> Tensor:
-        return split_axis(self._run_backbone(x, scale), 0, scale.shape[:2])
+    def _outputs(self, x: Tensor, scale: Tensor, /, **further: object) -> Tensor:
+        return split_axis(self._run_backbone(x, scale, **further), 0, scale.shape[:2])
 
     def _scale(self, x: Tensor, eps: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return σ as [copies, batch, spatial axes], and θ."""
@@ -220,15 +251,16 @@ class SANAIN(nn.Module):
         turns = torch.eye(ndim, dtype=log_scale.dtype, device=log_scale.device).flip(1)
         return log_scale[..., None] * turns.repeat(self.copies // ndim, 1)[:, None]
 
-    def _run_backbone(self, x: Tensor, scale: Tensor) -> Tensor:
+    def _run_backbone(self, x: Tensor, scale: Tensor, /, **further: object) -> Tensor:
         by_pixel = False
-        if isinstance(self.backbone, Backbone):
+        if isinstance(self.backbone, Backbone) and not further:
             outputs, by_pixel = self.backbone(x, scale, self.fill), True
-        elif fuses_with_copies(self.backbone):
+        elif fuses_with_copies(self.backbone) and not further:
             outputs, by_pixel = run_on_copies(self.backbone, x, scale, self.fill)
         else:
             copies = ops.warp_copies(x, scale, self.fill)
-            outputs = call_on_tensor(self.backbone, copies.flatten(0, 1))
+            further = for_copies(further, self.arguments, x, scale, self.fill)
+            outputs = call_on_tensor(self.backbone, copies.flatten(0, 1), **further)
         checks.tensor("the backbone's output", outputs)
         shape, batch = outputs.shape, scale.shape[0] * x.shape[0]
         keeps_size = not by_pixel and shape[2:] == x.shape[2:] and shape[0] == batch

@@ -13,7 +13,7 @@ def _wrapped(x: Tensor, fields: Any) -> Any:
     return import_module(type(fields).__module__.rpartition(".")[0]).GeometricTensor(x, fields)
 
 
-def call_on_tensor(module: nn.Module, x: Tensor) -> Any:
+def call_on_tensor(module: nn.Module, x: Tensor, /, **further: object) -> Any:
     """Call a module on a plain tensor, wrapping and unwrapping it if the module needs that.
 
     Such a module is known by its interface: it has `evaluate_output_shape` and an `in_type`, and
@@ -24,5 +24,5 @@ def call_on_tensor(module: nn.Module, x: Tensor) -> Any:
         first = first[0]
     fields = getattr(first, "in_type", None)
     typed = fields is not None and hasattr(first, "evaluate_output_shape")
-    y = module(_wrapped(x, fields) if typed else x)
+    y = module(_wrapped(x, fields) if typed else x, **further)
     return y if isinstance(y, Tensor) else getattr(y, "tensor", y)

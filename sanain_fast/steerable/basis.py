@@ -11,16 +11,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sanain_fast._cache import cached
 from sanain_fast.steerable.group import Array, Group, Stencils
-from sanain_fast.steerable.representation import Representation, representation
+from sanain_fast.steerable.patches import whole_kernel
+from sanain_fast.steerable.representation import Representation, check_size, representation
 
 _COUPLING_BYTES = 900  # as Python objects, with its twin in the adjoint
 _MAX_FILTERS = 2**18  # between one pair of fields
+_MAX_PATCH_SIDE, _MAX_PATCH_TAPS = 16, 512
 
 
 class NoFilters(ValueError):
@@ -33,6 +37,9 @@ class Ring(NamedTuple):
     radius: float
     width: float
     highest_frequency: int
+
+
+WHOLE_KERNEL = (Ring(0.0, 0.0, 0),)  # as `rings`, it asks for the stencils of patches.py
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +110,15 @@ class Basis:
         starts = np.array([c.target.start for c in self.couplings])
         return np.bincount(starts)[starts].astype(np.float64)
 
+    @property
+    def gains(self) -> Array:
+        """For each filter, the variance that its transpose adds to its source irrep."""
+        return np.array([len(c.tensor) / c.tensor.shape[1] for c in self.couplings])
+
+    @property
+    def transposed_fan_in(self) -> Array:
+        return self.adjoint.fan_in * self.gains
+
     @cached_property
     def adjoint(self) -> "Basis":
         """The basis whose convolution, with the same weights, is this one's transpose."""
@@ -133,6 +149,8 @@ def _stencils(
     grid = np.indices(shape).reshape(group.ndim, -1)[::-1]
     points = (grid - (kernel_size - 1) / 2) * dilation
     points[1:] *= -1  # rows and slices count against y and z
+    if rings == WHOLE_KERNEL or (kernel_size == 2 and not rings):  # no default ring meets a tap
+        return whole_kernel(group, points)
     distance = np.linalg.norm(points, axis=0)
     directions = points / np.where(distance > 0, distance, 1)
 
@@ -172,7 +190,11 @@ def filter_basis(
 
 
 def _check(
-    source: Representation, target: Representation, shape: tuple[int, ...], dilation: int
+    source: Representation,
+    target: Representation,
+    shape: tuple[int, ...],
+    dilation: int,
+    rings: tuple[Ring, ...],
 ) -> None:
     group = source.group
     if target.group is not group:
@@ -181,17 +203,33 @@ def _check(
         )
     if len(shape) != group.ndim:
         raise ValueError(f"kernel_size must have {group.ndim} entries, one an axis, got {shape}")
-    if not 1 <= min(shape) <= max(shape) <= group.max_kernel_size:
+    if rings == WHOLE_KERNEL:
+        if min(shape) < 1 or max(shape) > _MAX_PATCH_SIDE or prod(shape) > _MAX_PATCH_TAPS:
+            raise ValueError(
+                f"a patch may have from 1 to {_MAX_PATCH_SIDE} pixels a side, and "
+                f"{_MAX_PATCH_TAPS} in all, got {shape}"
+            )
+    elif not 1 <= min(shape) <= max(shape) <= group.max_kernel_size:
         raise ValueError(
             f"kernel_size must be from 1 to {group.max_kernel_size} for the group {group.name}, "
             f"got {_spelled(shape)}"
         )
     if dilation < 1:
         raise ValueError(f"dilation must be at least 1, got {dilation}")
+    check_size(max(source.size, target.size))
 
 
 def _spelled(shape: tuple[int, ...]) -> str:
     return str(shape if len(set(shape)) > 1 else shape[0])
+
+
+def no_filters(
+    source: Representation, target: Representation, shape: tuple[int, ...], dilation: int
+) -> NoFilters:
+    return NoFilters(
+        f"no filter of kernel_size={_spelled(shape)} with dilation={dilation} takes "
+        f"{source.name} to {target.name} and commutes with the group"
+    )
 
 
 def _tensors(
@@ -203,6 +241,23 @@ def _tensors(
     return [t / np.sqrt(e) for t, e in zip(tensors, energies, strict=True) if e > 1e-15]
 
 
+def filter_counts(
+    source: Representation,
+    target: Representation,
+    shape: tuple[int, ...],
+    dilation: int,
+    rings: tuple[Ring, ...],
+) -> NDArray[np.int64]:
+    """Count the filters as [stencil, target irrep, source irrep], which is their order."""
+    _check(source, target, shape, dilation, rings)
+    counts = [
+        len(_tensors(source.group, irrep_out, irrep_in, *stencil))
+        for stencil in _stencils(source.group, shape, rings, dilation)
+        for (irrep_out, _), (irrep_in, _) in product(target.irreps, source.irreps)
+    ]
+    return np.array(counts, np.int64).reshape(-1, len(target.irreps), len(source.irreps))
+
+
 @cached
 def _basis(
     source: Representation,
@@ -211,7 +266,7 @@ def _basis(
     dilation: int,
     rings: tuple[Ring, ...],
 ) -> Basis:
-    _check(source, target, shape, dilation)
+    _check(source, target, shape, dilation, rings)
     group = source.group
     if not (stencils := _stencils(group, shape, rings, dilation)):
         raise ValueError(
@@ -225,10 +280,7 @@ def _basis(
     ]
     count = sum(outs[o] * ins[i] * len(t) for table in tables for (o, i), t in table.items())
     if count == 0:
-        raise NoFilters(
-            f"no filter of kernel_size={_spelled(shape)} with dilation={dilation} takes "
-            f"{source.name} to {target.name} and commutes with the group"
-        )
+        raise no_filters(source, target, shape, dilation)
     if count > _MAX_FILTERS:
         raise ValueError(
             f"{source.name} and {target.name} are joined by {count} filters, and the limit is "

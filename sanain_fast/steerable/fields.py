@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sanain_fast._checks import whole_number
 from sanain_fast.steerable.groups import group_named
-from sanain_fast.steerable.representation import check_size, direct_sum, representation, restricted
+from sanain_fast.steerable.representation import check_sum, direct_sum, representation, restricted
 
 _FUNCTIONS = r"regular|quotient\(\w+\)"  # the kinds that take a max_frequency
 
@@ -72,6 +72,6 @@ class FieldType:
             return NotImplemented
         if self.field == other.field:
             return FieldType(self.group, self.count + other.count, self.kind, self.max_frequency)
-        check_size(self.channels + other.channels)
+        check_sum(self.channels + other.channels)
         fields = [representation(each.field) for each in (self, other) for _ in range(each.count)]
         return FieldType(self.group, 1, direct_sum(fields).kind)

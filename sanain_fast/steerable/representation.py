@@ -16,7 +16,8 @@ from sanain_fast.steerable.group import Array, Group, in_array_axes
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.quotients import Fourier, coset_action
 
-MAX_SIZE = 1024  # channels of one field. Its change of basis is a dense matrix.
+MAX_SIZE = 1024  # channels of a field whose change of basis is needed as a dense matrix
+_MAX_SUM = 2**20  # channels. A typing error should not fill the memory.
 _FUNCTIONS = re.compile(r"(?:regular|quotient\((\w+)\))([0-9]{1,9})?")
 
 
@@ -94,6 +95,43 @@ class Representation:
         return self.fourier
 
 
+class _Sum(Representation):
+    """It may be very long, so nothing that grows with the square of its size is made unasked."""
+
+    def __init__(self, name: str, terms: tuple[Representation, ...]) -> None:
+        places = _slices([term.size for term in terms])
+        irreps = tuple(
+            (irrep, slice(place.start + rows.start, place.start + rows.stop))
+            for term, place in zip(terms, places, strict=True)
+            for irrep, rows in term.irreps
+        )
+        reorders = all(term.pointwise is Pointwise.CHANNELS for term in terms)
+        pointwise = Pointwise.CHANNELS if reorders else Pointwise.NONE
+        vars(self).update(
+            name=name, group=terms[0].group, irreps=irreps, pointwise=pointwise, terms=terms
+        )
+
+    @property
+    def size(self) -> int:
+        return self.irreps[-1][1].stop
+
+    @cached_property
+    def to_irreps(self) -> Array:  # type: ignore[override]
+        return self._diagonal({term: term.to_irreps for term in set(self.terms)})
+
+    def matrices(self, motions: Array) -> Array:
+        return self._diagonal({term: term.matrices(motions) for term in set(self.terms)})
+
+    def _diagonal(self, blocks: dict[Representation, Array]) -> Array:
+        found = np.zeros((*blocks[self.terms[0]].shape[:-2], self.size, self.size))
+        for term, channels in self.summands:
+            found[..., channels, channels] = blocks[term]
+        return found
+
+    def __repr__(self) -> str:
+        return f"representation({self.name!r})"
+
+
 _KNOWN: dict[str, Representation] = {}
 
 
@@ -120,6 +158,11 @@ def check_size(size: int) -> None:
         )
 
 
+def check_sum(size: int) -> None:
+    if size > _MAX_SUM:
+        raise ValueError(f"a sum may have {_MAX_SUM} channels, got {size}")
+
+
 def representation(name: str) -> Representation:
     """Return the field with a name such as 'C8.regular' or 'SO3.2*trivial+irrep(2)'.
 
@@ -135,7 +178,7 @@ def representation(name: str) -> Representation:
         repeated = re.fullmatch(r"([1-9][0-9]{0,8})\*(.*)", text)
         count, text = (int(repeated[1]), repeated[2]) if repeated else (1, text)
         runs.append((count, _KNOWN.get(f"{group.name}.{text}") or _term(group, text)))
-    check_size(sum(count * term.size for count, term in runs))
+    check_sum(sum(count * term.size for count, term in runs))
     return _KNOWN.setdefault(name, direct_sum([term for count, term in runs for _ in range(count)]))
 
 
@@ -202,18 +245,11 @@ def direct_sum(fields: Sequence[Representation]) -> Representation:
         return terms[0]
     if others := [term.group.name for term in terms if term.group is not group]:
         raise ValueError(f"the fields of a sum must share a group, got {group.name}, {others[0]}")
-    check_size(size := sum(term.size for term in terms))
+    check_sum(sum(term.size for term in terms))
     runs = [(len(list(run)), term.kind) for term, run in groupby(terms)]
     kind = "+".join(kind if count == 1 else f"{count}*{kind}" for count, kind in runs)
-    parts = [
-        (irrep, np.pad(rows, ((0, 0), (place.start, size - place.stop))))
-        for term, place in zip(terms, _slices([term.size for term in terms]), strict=True)
-        for irrep, rows in term.parts
-    ]
-    reorders = all(term.pointwise is Pointwise.CHANNELS for term in terms)
-    return _known(
-        group, kind, parts, Pointwise.CHANNELS if reorders else Pointwise.NONE, terms=terms
-    )
+    name = f"{group.name}.{kind}"
+    return _KNOWN.get(name) or _KNOWN.setdefault(name, _Sum(name, terms))
 
 
 def restricted(field: Representation, group: Group[Any]) -> Representation:

@@ -226,7 +226,7 @@ def test_described_fields_run_on_the_reference():
 
 
 def past_our_kernel_size():
-    return conv(fields("C4", "t"), fields("C4", "r"), 11, padding=5), "kernel_size must be"
+    return conv(fields("C4", "t"), fields("C4", "r"), 17, padding=8), "kernel_size must be"
 
 
 def with_an_edited_basis():

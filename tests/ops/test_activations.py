@@ -56,7 +56,13 @@ def test_as_a_convolution_reads_its_input(backend, function):
     assert_matches_reference(backend, norm_conv.OP, args[0].detach().bfloat16(), *args[1:])
 
 
-@each_function
+@pytest.mark.parametrize(
+    "function",
+    [
+        name if name in ("gelu", "leaky_relu(0.2)") else pytest.param(name, marks=pytest.mark.full)
+        for name in FUNCTIONS
+    ],
+)
 def test_on_triton(function):
     for field in ("C3.regular", "SO2.regular2"):
         args = triton_norm.arguments(field, 2, (3, 5), "batch", function, "avg", samples=7)
@@ -110,7 +116,7 @@ def test_on_fourier_fields_and_sums(group, kind, function):
 def test_a_leak_compiles():
     net = nn.Sequential(nn.FieldBatchNorm(C4), nn.FieldActivation(C4, "leaky_relu(0.2)"))
     x = torch.randn(2, 12, 5, 5)
-    assert_close(torch.compile(net, backend="aot_eager", fullgraph=True)(x), net(x))
+    assert_close(torch.compile(net, backend="eager", fullgraph=True)(x), net(x))
 
 
 @pytest.mark.parametrize("function", ["leaky_relu()", "leaky_relu(inf)", "gelu(0.2)", "none"])

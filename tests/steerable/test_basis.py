@@ -25,7 +25,8 @@ MIXED = [("trivial", "regular"), ("regular", "trivial"), ("trivial", "trivial")]
 
 @pytest.mark.parametrize("group", PLANAR)
 @pytest.mark.parametrize(
-    "kernel_size", [1, 3, 4, 5, 7, *(pytest.param(n, marks=pytest.mark.full) for n in (6, 8, 9))]
+    "kernel_size",
+    [1, 3, 4, 5, 7, *(pytest.param(n, marks=pytest.mark.full) for n in (6, 8, 9, 10, 11))],
 )
 def test_spans_escnns_filters(group, kernel_size):
     assert_spans_escnn(group, ("regular", "regular"), kernel_size)

@@ -117,8 +117,11 @@ def test_equal_types_compare_equal_however_they_are_written():
         (lambda: FieldType("SO3", 1, "trivial+regular"), "as in 'trivial\\+regular3'"),
         (lambda: FieldType("SO3", 1, "regular1", 2), "max_frequency is needed"),
         (lambda: FieldType("SO3", 1, max_frequency=7), "at most 6 for SO3"),
-        (lambda: FieldType("SO3", 1, "999999999*vector"), "one field may have 1024 channels"),
-        (lambda: FieldType("C4", 10**9) + FieldType("C4", 1, "vector"), "may have 1024 channels"),
+        (lambda: FieldType("SO3", 1, "999999999*vector"), "a sum may have 1048576 channels"),
+        (
+            lambda: FieldType("C4", 10**9) + FieldType("C4", 1, "vector"),
+            "may have 1048576 channels",
+        ),
         (lambda: FieldType("C4", 1) + FieldType("C8", 1), "must share a group"),
     ],
 )

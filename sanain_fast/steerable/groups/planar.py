@@ -37,7 +37,7 @@ class PlanarGroup(Group[Wave]):
 
     spellings = ("C<N>", "D<N>", "SO2", "O2")
     ndim = 2
-    max_kernel_size = 9
+    max_kernel_size = 16
     trivial = Wave(0, _REAL)
 
     def __init__(self, turns: int | None, reflects: bool = False) -> None:
