@@ -18,6 +18,7 @@ from sanain_fast.nn.by_kind import ConvByKind
 from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import table
 from sanain_fast.ops.conv_transpose import check_output_padding
+from sanain_fast.ops.steerable_conv import LARGEST_UNROLLED
 from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, default_rings, filter_basis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
@@ -256,7 +257,8 @@ class SteerableConv(_Conv):
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.
         if _scale is None:
             return run_steps(self, x) if self._is_one_op else self._convolve(x)
-        plain = isinstance(self.kernel_size, int) and self.groups == 1 and not self._rings
+        modest = isinstance(self.kernel_size, int) and self.kernel_size <= LARGEST_UNROLLED
+        plain = modest and self.groups == 1 and not self._rings
         if not (self._is_one_op and plain) or self._pad() is not None:
             return self._convolve(ops.warp_copies(x, _scale, _fill).flatten(0, 1))
         options: Any = *self._options(), False, _fill

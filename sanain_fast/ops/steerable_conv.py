@@ -12,9 +12,10 @@ from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
 from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import steerable_conv as reference
-from sanain_fast.steerable.basis import Basis, Ring, filter_basis
+from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 
+LARGEST_UNROLLED = 9  # the largest kernel size for which code is generated on a GPU
 OPTIONS = "str source, str target, int kernel_size, int[] stride, int[] padding, int dilation"
 
 
@@ -170,9 +171,11 @@ def check_operands(conv: SteerableConv, bias: Tensor | None, transposed: bool) -
 
 
 def irregular(spec: SteerableConv) -> str | None:
-    """The obstacle of a route that needs one group, and the same kernel size on every axis."""
+    """The obstacle of a route that needs one group, and a modest kernel with equal sides."""
     if spec.groups > 1:
         return "it takes no groups"
+    if spec.basis.kernel_size > (4 if spec.basis.rings == WHOLE_KERNEL else LARGEST_UNROLLED):
+        return "its code grows with the stencils and taps, and this kernel has too many"
     return "it takes no kernel that differs by axis" if len(set(spec.basis.shape)) > 1 else None
 
 
