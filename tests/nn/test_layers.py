@@ -107,7 +107,7 @@ def test_a_new_convolution_keeps_the_variance(fields):
         (lambda: SteerableConv(8, C8, 3), "in_type must be"),
         (lambda: SteerableConv(C8, D4, 3), "must share a group"),
         (lambda: SteerableConv(C8, C8, 2, frequency_cutoff=1), "Use an odd kernel_size"),
-        (lambda: SteerableConv(C8, C8, 3, padding="same"), "padding must"),
+        (lambda: SteerableConv(C8, C8, 3, padding="full"), "padding must"),
         (lambda: FieldBatchNorm(8), "in_type must be"),
         (lambda: FieldActivation(C8, "mish"), "activation must be"),
         (lambda: Downsample(SO2, "max"), "not equivariant"),

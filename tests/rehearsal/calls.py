@@ -46,6 +46,15 @@ def max_pooled_norm(dtype):
     return FieldNormAct(x, leaf(9), leaf(9), None, None, None, fields, True, 1e-5, "elu", 0, "max")
 
 
+def norm_with(activation):
+    def make(dtype):
+        x, fields = leaf(2, 24, 5, 6, dtype=dtype), representation("C4.regular")
+        options = fields, True, 1e-5, activation, 0, "none"
+        return FieldNormAct(x, leaf(6), leaf(6), None, None, None, *options)
+
+    return make
+
+
 def reflected_volumes(dtype):
     scale = (0.3 * leaf(2, 2, 3)).exp().detach().requires_grad_()
     return WarpCopies(leaf(2, 2, 3, 6, 5, dtype=dtype), scale, "reflect")
@@ -90,6 +99,8 @@ MORE = {
     "convolution of half-sized fields": conv("C4.regular", 40, 17, 3, (3, 3, 11)),
     "convolution of volumes": conv("O.regular", 2, 3, 3, (1, 3, 3, 4)),
     "max-pooled norm": max_pooled_norm,
+    "norm with GELU": norm_with("gelu"),
+    "norm with a leak": norm_with("leaky_relu(0.2)"),
     "reflected volumes": reflected_volumes,
     "shared gates": shared_gates,
     "small Fourier fields": fourier(7, 3, 8, "relu"),
