@@ -22,6 +22,7 @@ from sanain_fast.ops.core.tuning.trial import Trial
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.fourier_act import FourierAct
 from sanain_fast.ops.layer_norm import LayerNorm
+from sanain_fast.ops.norm_conv import NormConv
 from sanain_fast.ops.pool import Pool
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.unwarp_moments import UnwarpMoments
@@ -93,7 +94,7 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         Block("norm", 6, 3, "softplus"),
         Block("max", 9, 8),
     ]
-    return [
+    calls: list[Spec] = [
         WarpCopies(image, scale),
         WarpConv(image, scale, *conv("C8.trivial", 3, 2), False),
         SteerableConv(features, *conv("C8.regular", 3, 5)),
@@ -108,6 +109,11 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         LayerNorm(features, leaf(24).detach(), leaf(24), leaf(24), 1e-5),
         Pool(features, [3, 3], [1, 1], [1, 1], [1, 1], False, [0.25, 0.5, 0.25], [2, 2], [1, 1]),
     ]
+    if device.type == "cuda":  # on the CPU, its kernel is no route of its own
+        weight, bias, basis, stride, padding = conv("C8.regular", 3, 5)
+        tensors = features, leaf(3), leaf(3), None, None, weight, bias
+        calls.append(NormConv(*tensors, 1e-5, "elu", basis, stride, padding))
+    return calls
 
 
 def _verdict(route: Route[Any], trial: Trial[Any], expected: Any) -> tuple[str, bool]:

@@ -29,8 +29,9 @@ with mock.patch("torch.library.register_fake"):
     from sanain_fast import ops
     from sanain_fast.ops.block_act import Block, plan
     from sanain_fast.ops.core import registry
-    from sanain_fast.ops.gpu import support
+    from sanain_fast.ops.gpu import norm_conv, support
     from sanain_fast.ops.gpu.rows import passes
+    from sanain_fast.ops.norm_conv import NormConv
     from sanain_fast.ops.unwarp_moments import unwarp_moments
     from sanain_fast.ops.upsample import upsample
 
@@ -112,8 +113,17 @@ def mixed(dtype):
         ops.pool(meta(*shape, dtype=dtype), window=twos, **blur).sum().backward()
 
 
+def fused(dtype):
+    """The norm inside a convolution, which only a trial would choose."""
+    conv = sf.nn.SteerableConv(*[sf.nn.FieldType("C8", 36)] * 2, 3).to("meta")
+    tensors = meta(8, 288, 16, 16, dtype=dtype), meta(36), meta(36), None, None, conv.weight, None
+    spec = NormConv.parse(*tensors, 1e-5, "elu", "C8.regular", "C8.regular", 3, [1, 1], [1, 1], 1)
+    if not norm_conv.ROUTE.obstacle(spec):
+        norm_conv.ROUTE.run(spec)[0].sum().backward()
+
+
 WORKLOADS = {name: partial(training_step, name) for name in INPUTS}
-WORKLOADS |= {"warps": warps, "dense": dense, "mixed": mixed}
+WORKLOADS |= {"warps": warps, "dense": dense, "mixed": mixed, "fused": fused}
 
 
 def precision(product):

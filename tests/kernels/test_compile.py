@@ -16,6 +16,7 @@ PRODUCTS = {"convolve", "weight_gradient", "warp_conv_forward", "warp_conv_param
 # By name, workload and precisions: what needs over 99 KiB in its smallest tile.
 OVERSIZED_KIB = {("weight_gradient", "shrec17", "tf32x3"): 104}
 HALF_ONLY = {"write_spectrum", "write_matrices", "filter_and_multiply", "matrix_gradient"}
+HALF_ONLY |= {"norm_conv_coefficients"}
 AMPERE_ONLY = PRODUCTS | {"analyse", "warp_conv_transpose"} | HALF_ONLY
 
 

@@ -36,6 +36,19 @@ def test_the_dense_route(on_route, layer):
     assert_matches_reference("triton", OP.overload, *arguments(*layer))
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ("C1.trivial", "C1.trivial", [3, 3], [2, 2]),
+        pytest.param(("C4.regular", "C4.trivial", [3, 3], [1, 1]), marks=pytest.mark.full),
+        pytest.param(("D4.trivial", "D4.regular", [1, 1], [3, 3]), marks=pytest.mark.full),
+    ],
+)
+def test_the_route_that_filters_in_registers(on_route, layer):
+    on_route("registers")
+    assert_matches_reference("triton", OP.overload, *arguments(*layer, dtype=torch.float16))
+
+
 @pytest.mark.full
 def test_opcheck(on_route):
     on_route("dense")

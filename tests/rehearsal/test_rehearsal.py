@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 COMPILED = (
     "test_routes.py",
     "test_convolution.py",
+    "test_norm_conv.py",
     "test_planted_faults.py",
     "test_accelerated_layers.py",
 )

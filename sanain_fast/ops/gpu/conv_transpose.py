@@ -8,6 +8,7 @@ from sanain_fast.ops.conv_transpose import OP, ConvTranspose
 from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.gpu import steerable_conv_dense as dense
+from sanain_fast.ops.gpu import steerable_conv_registers as registers
 from sanain_fast.ops.gpu import support
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
@@ -56,4 +57,8 @@ def _transposed(
     )
 
 
-OP.add(_transposed(dense.ROUTE, dense.forward, dense.backward, SteerableConv.dense_multiplies))
+for _module, _multiplies in (
+    (dense, SteerableConv.dense_multiplies),
+    (registers, SteerableConv.harmonic_multiplies),
+):
+    OP.add(_transposed(_module.ROUTE, _module.forward, _module.backward, _multiplies))

@@ -43,18 +43,22 @@ def _fields(spec: FieldNormAct, x: Tensor, statistics: Tensor) -> Any:
     return support.kernels("field_norm_act").Fields(*maps, *vectors, *options)
 
 
+def statistics_of(spec: FieldNormAct, x: Tensor) -> Tensor:
+    """Return the op's second result. `x` is that of the spec, channels-last."""
+    if not spec.batch_statistics:
+        return x.new_empty(0, dtype=wide(x.dtype))
+    return support.kernels("field_norm_act").statistics(x, *_size_and_step(spec.field))
+
+
 def _forward(spec: FieldNormAct) -> Outputs:
     x = support.channels_last(spec.x)
-    if spec.batch_statistics:
-        statistics = support.kernels("field_norm_act").statistics(x, *_size_and_step(spec.field))
-    else:
-        statistics = x.new_empty(0, dtype=wide(x.dtype))
+    statistics = statistics_of(spec, x)
     y = support.empty_channels_last(x, spec.output_shape)
     _fields(spec, x, statistics).forward(y)
     return y, statistics
 
 
-def _backward(spec: FieldNormAct, back: Backward) -> Gradients:
+def backward(spec: FieldNormAct, back: Backward) -> Gradients:
     (grad,), (statistics,) = back.grads, back.constants
     to_x, to_residual = (
         support.channels_last_like(getattr(spec, name)) if name in back.needs else None
@@ -75,6 +79,6 @@ def _limits(spec: FieldNormAct) -> str | None:
 
 OP.add(
     support.route(
-        FieldNormAct, "kernel", _forward, _backward, support.channels_last_like, limits=_limits
+        FieldNormAct, "kernel", _forward, backward, support.channels_last_like, limits=_limits
     )
 )

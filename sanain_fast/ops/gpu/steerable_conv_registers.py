@@ -12,6 +12,7 @@ from sanain_fast.ops.gpu.steerable_conv_filter import contract
 from sanain_fast.ops.gpu.steerable_conv_recipe import HEADROOM, recipe_for
 from sanain_fast.ops.gpu.window import Window, windows
 from sanain_fast.ops.steerable_conv import OP, SteerableConv, irregular
+from sanain_fast.reference._scale_shift import numbered
 from sanain_fast.reference._tensors import constant
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 from sanain_fast.steerable.basis import Basis
@@ -32,7 +33,7 @@ class Prologue(NamedTuple):
 
     scale: Tensor  # [channel], contiguous, in float32
     shift: Tensor
-    activation: str  # "none", "relu" or "elu"
+    activation: str  # as `field_norm_act` takes it
 
 
 class _Canvas(NamedTuple):
@@ -77,7 +78,7 @@ def analyse(x: Tensor, basis: Basis, window: Window, prologue: Prologue | None =
     support.kernels("steerable_conv_registers").write_spectrum[(programs,)](
         *(support.channels_last(x), scale, shift, values, corners, *canvas, *extent),
         *(*x.shape[2:], fields, *window.shift),
-        *(recipe_for(basis), window.stride[0], window.spread[0], activation, _PLACES),
+        *(recipe_for(basis), window.stride[0], window.spread[0], numbered(activation), _PLACES),
         num_warps=2,
         **support.LAUNCH,
     )
@@ -187,16 +188,18 @@ def drawback(spec: SteerableConv) -> str | None:
     return "the layer is too narrow to pay for writing its irreps"
 
 
-def forward(spec: SteerableConv) -> Tensor:
-    return convolve(analyse(spec.x, spec.basis, windows(spec)[0]), spec.weight, spec.bias)
+def forward(spec: SteerableConv, prologue: Prologue | None = None) -> Tensor:
+    source = analyse(spec.x, spec.basis, windows(spec)[0], prologue)
+    return convolve(source, spec.weight, spec.bias)
 
 
-def backward(spec: SteerableConv, back: Backward) -> Gradients:
+def backward(spec: SteerableConv, back: Backward, prologue: Prologue | None = None) -> Gradients:
+    """The gradient to "x" is that to the prologue's result."""
     basis, (window, reverse) = spec.basis, windows(spec)
     grad = analyse(back.grads[0], basis.adjoint, reverse)
     found = {}
     if "weight" in back.needs:
-        found["weight"] = weight_gradient(analyse(spec.x, basis, window), grad)
+        found["weight"] = weight_gradient(analyse(spec.x, basis, window, prologue), grad)
     if "x" in back.needs:
         found["x"] = convolve(grad, spec.weight.transpose(0, 1), None)
     if "bias" in back.needs:
