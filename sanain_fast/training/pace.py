@@ -16,6 +16,7 @@ from sanain_fast.data.dataset import Data
 from sanain_fast.runs.methods import Method
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training.augment import Augmentation
+from sanain_fast.training.replay import Replay
 from sanain_fast.training.step import Step
 from sanain_fast.training.world import World
 
@@ -52,7 +53,14 @@ def measure(method: Method, batch: tuple[torch.Tensor, torch.Tensor], world: Wor
         method.to(device), method.task.batch_score, device, settings.micro_batch, settings.precision
     )
     augment = Augmentation(settings, method.shape, device)
-    seconds = _seconds(lambda: step(*augment(x, target, method.task)), device)
+
+    def work() -> None:
+        step(*augment(x, target, method.task))
+
+    if device.type == "cuda" and method.capturable:  # as the run will; it gives any notice itself
+        seconds = _seconds(Replay(work, device, lambda reason: None).warmed_up(), device)
+    else:
+        seconds = _seconds(work, device)
     part = x[: settings.micro_batch or len(x)]
     with torch.no_grad():
         sample = _seconds(lambda: method.model.eval()(part), device) / (len(part) * world.size)

@@ -1,6 +1,7 @@
 """A part of the training step, replayed as a CUDA graph."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -45,6 +46,12 @@ class Replay:
                 _, obstacle = capture.observed(self._work)
             if obstacle and self.calls == _EAGER_CALLS:
                 self._give_up(obstacle)
+
+    def warmed_up(self) -> Self:
+        """Call work that takes no arguments until the next call will be captured."""
+        for _ in range(_EAGER_CALLS):
+            self()
+        return self
 
     def _work(self) -> None:
         self.work(*self.arguments)

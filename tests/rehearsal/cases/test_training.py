@@ -19,7 +19,7 @@ from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.methods import BackboneAlone, Sanain
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.regress import Regress
-from sanain_fast.training import resident
+from sanain_fast.training import pace, resident
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World
 from tests.cli.runs import (
@@ -136,6 +136,12 @@ def test_a_warm_step_launches_next_to_nothing_and_never_waits(gpu, streams, laun
         6 + 6 * launches,
         0,
     )
+
+
+def test_minutes_are_planned_with_replayed_steps(gpu):
+    with gpu.watching() as seen:
+        pace.measure(trainer_for().method, split_for().batch(np.arange(4)), World(GPU))
+    assert seen.launches.count("graph") > 1
 
 
 def test_data_that_does_not_fit_is_streamed(gpu):
