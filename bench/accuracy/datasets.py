@@ -1,5 +1,6 @@
 """The experiments' data sets, cut or distorted from the originals with fixed seeds."""
 
+import itertools
 import re
 import tarfile
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from sanain_fast.data.sources import catalogue
 from sanain_fast.evaluation.invariance import random_maps
 from sanain_fast.models.affine import warp
+from tests.tasks.shapes import balls
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -77,7 +79,20 @@ _MAKERS: dict[str, Callable[[Path], Arrays]] = {
 }
 
 
-_ARCHIVES = {"eurosat-1k": "eurosat", "plankton": "plankton", "textures": "textures"}
+_ARCHIVES = {"eurosat-1k": "eurosat"} | {name: name for name in ("plankton", "textures", "bbbc039")}
+_BALLS = {"train": (8, 48), "val": (2, 48), "test": (4, 96)}  # volumes, and their side
+
+
+def _write_balls(root: Path) -> None:
+    """The test volumes are larger than a tile."""
+    unfinished, seeds = root.with_suffix(".part"), itertools.count()
+    for split, (count, side) in _BALLS.items():
+        for seed in itertools.islice(seeds, count):
+            pair = balls(seed, (side,) * 3, (4, 7), tries=side**3 // 400)
+            for kind, values in zip(("images", "masks"), pair, strict=True):
+                (folder := unfinished / split / kind).mkdir(parents=True, exist_ok=True)
+                np.save(folder / f"{seed}.npy", values)
+    unfinished.rename(root)
 
 
 def _unpack(name: str, originals: Path, root: Path) -> None:
@@ -103,6 +118,10 @@ def source(name: str, originals: Path, folder: Path) -> str:
     }
     if name in ready:
         return ready[name]
+    if name == "balls":
+        if not (folder / name).exists():
+            _write_balls(folder / name)
+        return str(folder / name)
     if name in _ARCHIVES:
         if not (folder / name).exists():
             _unpack(name, originals, folder / name)

@@ -19,6 +19,14 @@ from sanain_fast.ops.core import extension
 from sanain_fast.runs import run_folder
 
 _CORES = 2
+_FIGURES = (
+    *("test_error", "val_error", "best_epoch", "seconds", "test_auc", "test_balanced_error"),
+    *("test_f1", "val_f1", "test_average_precision", "test_count_error"),
+)
+
+
+def hardware() -> str:
+    return f"{get_cpu_info()['brand_raw']} ({extension.describe().split(',')[0]})"
 
 
 def _command(study: Study, *arguments: object) -> None:
@@ -54,8 +62,7 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
         more["distorted_error"] = distorted_error(folder)
     found = json.loads(metrics.read_text())
     return {
-        **{name: found[name] for name in ("test_error", "val_error", "best_epoch", "seconds")},
-        **{name: found[name] for name in ("test_auc", "test_balanced_error") if name in found},
+        **{name: found[name] for name in _FIGURES if name in found},
         **more,
         "learned": found["learned"],
         "invariance": json.loads(invariance.read_text())["by_kind"] if study.probes else {},
@@ -67,7 +74,7 @@ def run(name: str, originals: Path, out: Path, missing: bool) -> None:
     study = STUDIES[name]
     recorded = {(row["study"], row["row"], row["flags"]) for row in record.read()}
     data = datasets.source(study.data, originals, out / "data")
-    hardware = f"{get_cpu_info()['brand_raw']} ({extension.describe().split(',')[0]})"
+    machine = hardware()
     with ThreadPoolExecutor(_CORES // study.threads) as pool:
         jobs = {}
         for seed in range(study.seeds):
@@ -81,9 +88,10 @@ def run(name: str, originals: Path, out: Path, missing: bool) -> None:
                 jobs[job] = {"study": name, "row": row, "seed": seed, "flags": flags}
         try:
             for job in as_completed(jobs):
-                row = jobs[job] | job.result() | {"hardware": hardware, "torch": torch.__version__}
+                row = jobs[job] | job.result() | {"hardware": machine, "torch": torch.__version__}
                 record.add(row)
-                print(f"{name}, {row['row']}, seed {row['seed']}: {row['test_error']:.2f}%")
+                tested = {key: round(row[key], 3) for key in row if key.startswith("test_")}
+                print(f"{name}, {row['row']}, seed {row['seed']}: {tested}")
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -36,6 +36,7 @@ _PATCHES = {
 }
 _VOLUMES = {"vessels": "**our {}**, 5 minutes", "vessels-baselines": "{}, 5 minutes"}
 _OTHERS = {"solar": "solar cells", "plankton": "plankton", "textures": "textures"}
+_OBJECTS = ("nuclei", "balls")
 _DIGITS = {
     name: f"{title}, `{STUDIES[name].flags}`".removesuffix(", ``")
     for name, title in {
@@ -113,6 +114,25 @@ def _beside(runs: list[Row], titles: dict[str, str], **more: str) -> str:
     return markdown(*lines)
 
 
+def _objects(runs: list[Row]) -> str:
+    """The baselines are on record beside our own runs."""
+    figures = {
+        "test_f1": ("F1", 3),
+        "test_average_precision": ("average precision", 3),
+        "test_count_error": ("error of the count, %", 1),
+    }
+    times = {"wall_seconds": "wall time, s", "cpu_seconds": "CPU time, s"}
+    lines = [["", "", "seeds", *(title for title, _ in figures.values()), *times.values()]]
+    for name in _OBJECTS:
+        own = [run for run in runs if run["study"] == name]
+        for row in sorted({run["row"] for run in own}, key=lambda row: (row != "default", row)):
+            group = [run for run in own if run["row"] == row]
+            cells = [name, "**our default**" if row == "default" else row, str(len(group))]
+            cells += [_spread((run[key] for run in group), n) for key, (_, n) in figures.items()]
+            lines.append([*cells, *(f"{mean(run[key] for run in group):,.0f}" for key in times)])
+    return markdown(*lines)
+
+
 def tables(runs: list[Row]) -> dict[str, str]:
     of_vessels = {"test_auc": "AUC", "test_balanced_error": "balanced error, %"}
     parts = {
@@ -120,8 +140,11 @@ def tables(runs: list[Row]) -> dict[str, str]:
         "volumes": _beside(runs, _VOLUMES, **of_vessels),
         "others": _beside(runs, _OTHERS, **of_vessels),
         "all-digits": _beside(runs, _DIGITS),
+        "objects": _objects(runs),
     }
     for name, study in STUDIES.items():
+        if name in _OBJECTS:
+            continue
         own = [run for run in runs if run["study"] == name]
         rows = _rows(name, runs)
         error = "validation error, %" if name.startswith("pilot") else "test error, %"

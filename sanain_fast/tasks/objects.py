@@ -43,6 +43,17 @@ def _average_precision(counts: Tensor) -> Tensor:
     return counts[..., 2:] / (counts[..., :2].sum(-1, keepdim=True) - counts[..., 2:])
 
 
+def object_scores(counts: Tensor) -> dict[str, float]:
+    """Take each sample's `Matches.counts`. Without a true object, there is no score."""
+    if not (true := counts[:, 0]).any():
+        return {}
+    return {
+        "f1": _f1(counts.sum(0))[0].item(),
+        "average_precision": _average_precision(counts.sum(0)).mean().item(),
+        "count_error": 100 * ((counts[:, 1] - true).abs() / true.clamp_min(1)).mean().item(),
+    }
+
+
 class Objects(Segment):
     separates = True
     scores_batches = False
@@ -119,16 +130,8 @@ class Objects(Segment):
         return torch.stack([self._assessed(model, split, index, device) for index in indices])
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
-        loss = {"loss": loss_of(kept[:, :_SUMS].unflatten(1, (4, -1)), self.first).item()}
-        counts = kept[:, _SUMS:]
-        if not (true := counts[:, 0]).any():
-            return loss
-        return {
-            "f1": _f1(counts.sum(0))[0].item(),
-            **loss,
-            "average_precision": _average_precision(counts.sum(0)).mean().item(),
-            "count_error": 100 * ((counts[:, 1] - true).abs() / true.clamp_min(1)).mean().item(),
-        }
+        loss = loss_of(kept[:, :_SUMS].unflatten(1, (4, -1)), self.first).item()
+        return {**object_scores(kept[:, _SUMS:]), "loss": loss}
 
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         counts = kept[:, _SUMS:].sum(0)

@@ -62,7 +62,9 @@ def _cores(heights: Levels, least: float) -> tuple[Numbers, int]:
     for block in blocks(heights.shape):
         cores[block] &= large[numbers[block]]
     coreless = np.ones(ndimage.label(heights, output=numbers) + 1, bool)
-    coreless[numbers[cores]] = coreless[0] = False
+    for block in blocks(heights.shape):
+        coreless[numbers[block][cores[block]]] = False
+    coreless[0] = False
     for block in blocks(heights.shape):
         cores[block] |= coreless[numbers[block]]
     return numbers, ndimage.label(cores, output=numbers)

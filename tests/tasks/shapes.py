@@ -46,8 +46,11 @@ def balls(seed, shape=(48, 48), radii=(4, 6), tries=60):
         apart = all(np.linalg.norm(centre - c) > 0.89 * (radius + r) for c, r in found)
         if apart and (centre > 0).all() and (centre < np.array(shape) - 1).all():
             found.append((centre, radius))
-    depths = np.stack([1 - np.linalg.norm(places - c, axis=-1) / r for c, r in found])
-    numbers = rng.permutation(len(found))[depths.argmax(0)] + 1
-    inside = depths.max(0) > 0
-    image = inside * (100 + 80 * depths.max(0)) + rng.normal(40, 10, shape)
-    return image.clip(0, 255).astype(np.uint8), (numbers * inside).astype(np.uint16)
+    depth, numbers = np.zeros(shape), np.zeros(shape, np.uint16)
+    for number, (centre, radius) in zip(rng.permutation(len(found)) + 1, found, strict=True):
+        box = tuple(slice(max(int(at - radius), 0), int(at + radius) + 2) for at in centre)
+        own = 1 - np.linalg.norm(places[box] - centre, axis=-1) / radius
+        numbers[box][own > depth[box]] = number
+        depth[box] = np.maximum(depth[box], own)
+    image = (numbers > 0) * (100 + 80 * depth) + rng.normal(40, 10, shape)
+    return image.clip(0, 255).astype(np.uint8), numbers

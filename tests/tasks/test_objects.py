@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import tracemalloc
 
 import nibabel
 import numpy as np
@@ -70,6 +71,32 @@ def test_a_border_far_from_any_core_is_flooded_and_one_without_a_core_is_an_obje
     levels[0], levels[0, -10:], levels[2, :9], levels[4, :3] = 255, 1, 255, 1
     said, count = watershed.objects(levels, 4)
     assert count == 2 and (said[0] == 1).all() and (said[2, :9] == 2).all() and not said[4].any()
+
+
+def test_finding_and_measuring_take_under_six_bytes_a_pixel(monkeypatch):
+    monkeypatch.setitem(watershed.BLOCK, 2, 96)
+    levels = np.tile(perfect_levels(balls(0, (125, 125), (20, 30))[1]), (8, 8))
+    raster = Raster(levels[..., None], 2)
+    tracemalloc.start()
+    numbers, count = watershed.objects(levels, 4)
+    measures.table(numbers, count, raster, scale_of(raster, None))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count > 100 and 4 < peak / levels.size < 6
+
+
+@pytest.mark.full
+def test_a_volume_of_touching_balls_is_counted(tmp_path):
+    x, masks = map(np.stack, zip(*(balls(seed, (24,) * 3) for seed in range(12)), strict=True))
+    np.savez(tmp_path / "d.npz", x=x, masks=masks)
+    flags = "--epochs", 10, "--width", 0.5, "--device", "cpu"
+    with without_report():
+        succeeds("train", "--data", tmp_path / "d.npz", "--out", tmp_path / "run", *flags)
+    volume, true = balls(99, (40, 48, 80), tries=600)  # two tiles long
+    np.save(tmp_path / "a.npy", volume)
+    succeeds("predict", tmp_path / "run", tmp_path / "a.npy", "--out", tmp_path / "o")
+    wanted, found, matched, *_ = counts(true, np.load(tmp_path / "o/a.npy"))
+    assert wanted > 50 and abs(found - wanted) <= 0.03 * wanted and matched >= 0.95 * wanted
 
 
 def test_matches_by_hand():

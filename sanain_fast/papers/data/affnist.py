@@ -16,7 +16,7 @@ def holds(root: Path) -> bool:
 
 
 def _read_batch(path: Path) -> files.Labelled:
-    from scipy.io import loadmat  # type: ignore[import-untyped, unused-ignore]
+    from scipy.io import loadmat
 
     with files.reading(path, "an affNIST batch"):
         record = loadmat(path)["affNISTdata"][0, 0]
