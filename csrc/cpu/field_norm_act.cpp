@@ -95,25 +95,21 @@ class Fields {
                  [&](int worker, Index i) { body(worker, first + i % count, i / count); });
   }
 
-  // Calls body(the Fourier nonlinearity, field size as a compile-time constant or 0).
+  // Calls body(activator, field size), where the size is a compile-time constant, or 0 for any.
   template <typename Body>
-  void with_fourier(Body body) const {
+  void specialised(Body body) const {
     const auto sized = [&](auto activate) {
-      const auto run = [&](auto size) {
-        body(FourierActivation<decltype(activate), size>(call_, activate), size);
-      };
       switch (call_.field_size) {
-        case 3: return run(std::integral_constant<int, 3>{});
-        case 5: return run(std::integral_constant<int, 5>{});
-        case 7: return run(std::integral_constant<int, 7>{});
-        case 9: return run(std::integral_constant<int, 9>{});
-        default: return run(std::integral_constant<int, 0>{});
+        case 3: return body(activate, std::integral_constant<int, 3>{});
+        case 5: return body(activate, std::integral_constant<int, 5>{});
+        case 7: return body(activate, std::integral_constant<int, 7>{});
+        case 9: return body(activate, std::integral_constant<int, 9>{});
+        default: return body(activate, std::integral_constant<int, 0>{});
       }
     };
     if (call_.activation.function == Function::relu) return sized(Relu{});
     if (call_.activation.function == Function::elu) return sized(Elu{});
-    body(FourierActivation<Called, 0>(call_, Called(call_.activation)),
-         std::integral_constant<int, 0>{});
+    body(Called(call_.activation), std::integral_constant<int, 0>{});
   }
 
   // Calls body(activator, offset, length, line) for the runs of [at, at + length) that share a
@@ -193,7 +189,8 @@ class Fields {
           to.store(i - at + j, f(in.inner(i + j, n, a)), n);
         });
       });
-    with_fourier([&](const auto fourier, auto size) {
+    specialised([&](auto activate, auto size) {
+      const FourierActivation<decltype(activate), size> fourier(call_, activate);
       for (Index i = 0; i < pixels; i += kLanes) {
         const int n = int(std::min<Index>(kLanes, pixels - i));
         FieldVec<size> x, y;
@@ -224,7 +221,8 @@ class Fields {
       });
       return sums;
     }
-    with_fourier([&](const auto fourier, auto size) {
+    specialised([&](auto activate, auto size) {
+      const FourierActivation<decltype(activate), size> fourier(call_, activate);
       for (Index run = 0; run < pixels; run += kRun) {
         Vec plain{}, weighted{};
         for (Index i = run; i < std::min(run + kRun, pixels); i += kLanes) {

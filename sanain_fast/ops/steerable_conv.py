@@ -15,7 +15,7 @@ from sanain_fast.reference import steerable_conv as reference
 from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
 
-LARGEST_UNROLLED = 9  # the largest kernel size for which code is generated on a GPU
+LARGEST_UNROLLED = 9  # the kernel size up to which code for each tap is known to pay
 OPTIONS = "str source, str target, int kernel_size, int[] stride, int[] padding, int dilation"
 
 

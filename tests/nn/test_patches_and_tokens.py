@@ -6,6 +6,7 @@ from torch.testing import assert_close
 import sanain_fast as sf
 from sanain_fast import nn
 from sanain_fast.nn import FieldType
+from sanain_fast.ops.core import backends
 from sanain_fast.steerable.basis import WHOLE_KERNEL, filter_basis
 from tests.harness import assert_matches_reference
 
@@ -83,6 +84,16 @@ def test_new_sizes_match_the_reference(backend, group, size, stride, rings):
     weight = torch.randn(3, 2, len(basis), requires_grad=True)
     options = *fields, size, [stride] * basis.ndim, [0] * basis.ndim, 1, [*map(float, rings)]
     assert_matches_reference(backend, sf.ops.steerable_conv, x, weight, None, *options)
+
+
+@pytest.mark.parametrize(
+    ("source", "size", "backend"),
+    [(regular("D4", 12), 2, "native"), (FieldType("D4", 3, "trivial"), 16, "reference")],
+)
+def test_patches_run_natively_where_that_saves_multiplies(source, size, backend):
+    with backends.record() as ran:
+        nn.PatchEmbedding(source, regular("D4", 24), size)(torch.randn(1, source.channels, 32, 32))
+    assert ran == {("steerable_conv", backend): 1}
 
 
 def test_a_kernel_of_2_halves_a_map_exactly():

@@ -11,8 +11,9 @@ from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty, empty_map
 from sanain_fast.ops.native import conv_call, forms
 from sanain_fast.ops.native.conv_call import AS_IT_IS, Geometry, Prologue
-from sanain_fast.ops.steerable_conv import OP, SteerableConv
+from sanain_fast.ops.steerable_conv import LARGEST_UNROLLED, OP, SteerableConv
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
+from sanain_fast.steerable.basis import WHOLE_KERNEL
 from sanain_fast.steerable.harmonic import harmonic_form
 
 
@@ -28,6 +29,9 @@ def _drawback(spec: SteerableConv) -> str | None:
         return None  # few processors have a fast dense product for it
     if spec.groups > 1 and basis.source.size == basis.target.size == 1:
         return "groups of scalar fields save no multiplies, and torch has kernels for them"
+    large = basis.kernel_size > LARGEST_UNROLLED or basis.rings == WHOLE_KERNEL
+    if large and 2 * spec.harmonic_multiplies() > spec.dense_multiplies():
+        return "the layer is too narrow to pay for its many stencils"
     if basis.kernel_size > 1 or spec.groups > 1:
         return None
     if basis.source.size * basis.target.size > 2 * harmonic_form(basis).multiplies:
