@@ -50,8 +50,8 @@ def _each_tensor(change: Callable[[Tensor], Tensor], value: object) -> object:
         return {key: _each_tensor(change, each) for key, each in value.items()}
     if type(value) is list or type(value) is tuple:
         return type(value)([_each_tensor(change, each) for each in value])
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*[_each_tensor(change, each) for each in value])
+    if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
+        return value._make([_each_tensor(change, each) for each in value])
     return value
 
 

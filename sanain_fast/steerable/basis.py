@@ -147,7 +147,7 @@ def _stencils(
         return group.box_stencils(shape, partial(_stencils, rings=rings, dilation=dilation))
     kernel_size = shape[0]
     grid = np.indices(shape).reshape(group.ndim, -1)[::-1]
-    points = (grid - (kernel_size - 1) / 2) * dilation
+    points = (grid.astype(float) - (kernel_size - 1) / 2) * dilation
     points[1:] *= -1  # rows and slices count against y and z
     if rings == WHOLE_KERNEL or (kernel_size == 2 and not rings):  # no default ring meets a tap
         return whole_kernel(group, points)

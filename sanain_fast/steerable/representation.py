@@ -116,7 +116,7 @@ class _Sum(Representation):
         return self.irreps[-1][1].stop
 
     @cached_property
-    def to_irreps(self) -> Array:  # type: ignore[override]
+    def to_irreps(self) -> Array:
         return self._diagonal({term: term.to_irreps for term in set(self.terms)})
 
     def matrices(self, motions: Array) -> Array:

@@ -32,6 +32,7 @@ def assert_harmonic(layer, sizes=(7, 10), backend="native", op="steerable_conv")
     [
         dict(kernel_size=2, rings=[0.7], frequencies_cutoff=lambda radius: 1),
         dict(kernel_size=4, padding=1),
+        pytest.param(dict(kernel_size=11, padding=5), marks=pytest.mark.full),
         dict(kernel_size=5, rings=[0.0, 1.3, 2.4], sigma=[0.3, 0.5, 0.7], frequencies_cutoff=1.5),
         dict(kernel_size=5, basis_filter=lambda info: info["irrep:frequency"] != 1),
         dict(kernel_size=7, frequencies_cutoff=lambda radius: 3 * radius),

@@ -47,6 +47,7 @@ class Pointwise(Layer):
 
     _joins = _waits = True
     _function: Function  # of a `PointwiseNonLinearity`
+    _negative_slope: float  # of a `LeakyReLU`
     _least_work = 150_000  # that of the norms and pools, whose op it would share
 
     def _prepare(self) -> None:
