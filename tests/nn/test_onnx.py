@@ -74,6 +74,23 @@ def head():
     )
 
 
+class Tokens(nn.Module):
+    def forward(self, x):
+        return x.flatten(2).transpose(1, 2)
+
+
+def ported():
+    hidden = FieldType("C4", 2)
+    wide = FieldType("C4", 33, "trivial") + hidden
+    return snn.Sequential(
+        snn.PatchEmbedding(FieldType("C4", 2, "trivial"), wide, 2),
+        snn.FieldBatchNorm(wide, activation="leaky_relu(0.2)"),
+        SteerableConv(wide, hidden, 3, padding="same", padding_mode="reflect"),
+        snn.FieldActivation(hidden, "gelu"),
+        *(Tokens(), snn.FieldLayerNorm(hidden), snn.Linear(hidden, hidden)),
+    )
+
+
 def named(name, **options):
     return lambda: sf.models.create(name, 3, 2, width=0.1, **options)
 
@@ -83,6 +100,7 @@ NETWORKS = {
     "vectors": vectors,
     "others": others,
     "head": head,
+    "ported": ported,
     "compact": named("compact64", pose="learned"),
     "residual": lambda: sf.SANAIN(named("cifar10")()),
     "dense": lambda: sf.SANAIN(named("unet")(), output="dense"),
@@ -94,6 +112,7 @@ QUICK = [
     ("classifier", False),
     ("vectors", False),
     ("others", False),
+    ("ported", False),
     ("head", False),
     ("head", True),
 ]
