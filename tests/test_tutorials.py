@@ -58,7 +58,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    sys.modules.pop("eurosat", None)
+    for name in ("eurosat", "net_escnn", "net"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture
@@ -99,13 +100,13 @@ def test_network(patches, capsys):
     names["model"].load_state_dict(torch.load("network.pt"))
 
 
-def test_escnn(patches, capsys):
+def test_escnn(patches, capfd):
     follow("docs/tutorials/network.md", "Load the data")
     with backends.record() as calls:
         names = follow("docs/tutorials/escnn.md")
     assert calls["steerable_conv", "native"]
     assert "escnn" not in {row.route for row in names["model"].acceleration_report}
-    assert "accuracy 100.0%" in capsys.readouterr().out
+    assert capfd.readouterr().out.count("accuracy 100.0%") == 2  # the second without escnn
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in GUIDES)])

@@ -20,7 +20,7 @@ class Typed(Protocol):
     """A tensor with its field type, such as escnn's `GeometricTensor`."""
 
     tensor: Tensor
-    type: object
+    type: Any
 
     @property
     def shape(self) -> torch.Size: ...

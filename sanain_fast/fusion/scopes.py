@@ -52,6 +52,8 @@ def scoped(forward: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             if outer is None:
                 scope.untracked.clear()
 
+    # `torch.compile` allows each code object only a few graphs, so the classes must not share one.
+    in_scope.__code__ = in_scope.__code__.replace()  # type: ignore[attr-defined]
     return in_scope
 
 

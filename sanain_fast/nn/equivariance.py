@@ -92,8 +92,8 @@ def _error(
     exact = x.ndim == 2 or np.allclose(motion, motion.round())
     if not exact:  # the corners would leave the frame
         y = call_on_tensor(module, x := x * _disc(x, motion))
-    found = call_on_tensor(module, _moved(x, source, motion))
-    expected = _moved(y, target, motion)
+    found = call_on_tensor(module, moved(x, source, motion))
+    expected = moved(y, target, motion)
     if found.shape != expected.shape:
         return motion_label(motion), math.inf
     if not exact and y.ndim > 2:
@@ -118,7 +118,7 @@ def _disc(x: Tensor, motion: Array) -> Tensor:
     return _positions(x)[..., axes].norm(dim=-1) <= (min(x.shape[2 + a] for a in axes) - 1) / 2
 
 
-def _moved(x: Tensor, field: Representation, motion: Array) -> Tensor:
+def moved(x: Tensor, field: Representation, motion: Array) -> Tensor:
     """Return the feature map p -> ρ(g) x(g⁻¹p)."""
     mixing = x.new_tensor(field.matrices(motion[None])[0].round(14))
     x = torch.einsum("ab,nfb...->nfa...", mixing, x.unflatten(1, (-1, field.size))).flatten(1, 2)

@@ -17,10 +17,11 @@ from sanain_fast.steerable.fields import FieldType
 _MAX_SIGMA = 32
 
 
-def _gaussian(sigma: float) -> tuple[float, ...]:
+def gaussian(sigma: float, reach: int = 3) -> tuple[float, ...]:
+    """Return the taps within `reach` times sigma of the centre."""
     if not 0 < number("sigma", sigma, 0) <= _MAX_SIGMA:
         raise ValueError(f"sigma must be above 0 and at most {_MAX_SIGMA}, got {sigma}")
-    radius = round(3 * sigma)
+    radius = round(reach * sigma)
     taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
     return tuple(tap / sum(taps) for tap in taps)
 
@@ -54,7 +55,7 @@ class FieldMaxPool(SteerableLayer):
         self.padding = per_axis("padding", padding, self._ndim, 0)
         self.sigma = sigma
         check_padding(self.kernel_size, self.padding)
-        self._taps = () if sigma is None else _gaussian(sigma)
+        self._taps = () if sigma is None else gaussian(sigma)
         terms = summands(in_type)
         self._keys = None  # the plan of what is compared, unless that is each channel
         if not all(term.permutes for term in terms):

@@ -139,6 +139,14 @@ def default_rings(group: Group[Any], kernel_size: int, dilation: int) -> tuple[R
     )
 
 
+def tap_positions(shape: tuple[int, ...], dilation: int) -> Array:
+    """Return [axis of space, tap], from the centre of a square or a cube."""
+    grid = np.indices(shape).reshape(len(shape), -1)[::-1]
+    points = (grid.astype(float) - (shape[0] - 1) / 2) * dilation
+    points[1:] *= -1  # rows and slices count against y and z
+    return points
+
+
 def _stencils(
     group: Group[Any], shape: tuple[int, ...], rings: tuple[Ring, ...], dilation: int
 ) -> Stencils:
@@ -146,9 +154,7 @@ def _stencils(
     if len(set(shape)) > 1:
         return group.box_stencils(shape, partial(_stencils, rings=rings, dilation=dilation))
     kernel_size = shape[0]
-    grid = np.indices(shape).reshape(group.ndim, -1)[::-1]
-    points = (grid.astype(float) - (kernel_size - 1) / 2) * dilation
-    points[1:] *= -1  # rows and slices count against y and z
+    points = tap_positions(shape, dilation)
     if rings == WHOLE_KERNEL or (kernel_size == 2 and not rings):  # no default ring meets a tap
         return whole_kernel(group, points)
     distance = np.linalg.norm(points, axis=0)
@@ -267,12 +273,24 @@ def _basis(
     rings: tuple[Ring, ...],
 ) -> Basis:
     _check(source, target, shape, dilation, rings)
-    group = source.group
-    if not (stencils := _stencils(group, shape, rings, dilation)):
+    if not (stencils := _stencils(source.group, shape, rings, dilation)):
         raise ValueError(
             f"kernel_size={_spelled(shape)} with dilation={dilation} has no tap on a ring of the "
             "steerable basis. Use an odd kernel_size, and Downsample to halve the resolution"
         )
+    return coupled(source, target, stencils, shape, dilation, rings)
+
+
+def coupled(
+    source: Representation,
+    target: Representation,
+    stencils: Stencils,
+    shape: tuple[int, ...],
+    dilation: int,
+    rings: tuple[Ring, ...],
+) -> Basis:
+    """Return all the filters that these stencils give."""
+    group = source.group
     outs, ins = (Counter(irrep for irrep, _ in field.irreps) for field in (target, source))
     tables = [
         {pair: _tensors(group, *pair, *stencil) for pair in product(outs, ins)}

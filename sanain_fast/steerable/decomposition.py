@@ -11,6 +11,7 @@ import numpy as np
 from sanain_fast.steerable.group import Array, Group
 
 Parts = list[tuple[Any, Array]]  # each irrep with the rows [irrep size, channels] that extract it
+Quadrature = tuple[Array, Array]  # motions and their weights
 
 
 def tidy(values: Array) -> Array:
@@ -28,9 +29,12 @@ def orthonormal(vectors: Array) -> Array:
     return tidy(found)
 
 
-def split(group: Group[Any], action: Array) -> Parts:
-    """Return the irreps in an action, given at the group's quadrature. Trivial ones come first."""
-    size, (motions, weights) = action.shape[1], group.quadrature()
+def split(group: Group[Any], action: Array, quadrature: Quadrature | None = None) -> Parts:
+    """Return the irreps in an action, given at the group's quadrature or at another one.
+
+    Trivial ones come first.
+    """
+    size, (motions, weights) = action.shape[1], quadrature or group.quadrature()
     parts, found = [], np.empty((0, size))
     for irrep in group.irreps():
         first_rows = group.matrices(irrep, motions)[:, 0].T * weights
@@ -47,6 +51,19 @@ def split(group: Group[Any], action: Array) -> Parts:
     ):
         raise ValueError(f"a field holds frequencies past our limit for {group.name}")
     return parts
+
+
+def pulled_back(
+    parts: Parts,
+    group: Group[Any],
+    images: Array,
+    other: Group[Any],
+    quadrature: Quadrature | None = None,
+) -> Parts:
+    """Return the same channels under another group, whose quadrature acts as these `images`."""
+    irreps = {irrep for irrep, _ in parts}
+    pieces = {irrep: split(other, group.matrices(irrep, images), quadrature) for irrep in irreps}
+    return [(piece, tidy(cut @ rows)) for irrep, rows in parts for piece, cut in pieces[irrep]]
 
 
 def joined(group: Group[Any], parts: Parts, motions: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sanain_fast.steerable.decomposition import Parts, joined, split, tidy
+from sanain_fast.steerable.decomposition import Parts, joined, pulled_back, split
 from sanain_fast.steerable.group import Array, Group, in_array_axes
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.steerable.quotients import Fourier, coset_action
@@ -263,9 +263,7 @@ def restricted(field: Representation, group: Group[Any]) -> Representation:
         return _term(group, field.kind)
     if match := re.fullmatch(r"restricted\((.+)\)", field.kind):
         return restricted(representation(match[1]), group)
-    motions, irreps = group.quadrature()[0], {irrep for irrep, _ in field.irreps}
-    pieces = {irrep: split(group, field.group.matrices(irrep, motions)) for irrep in irreps}
-    parts = [(sub, tidy(cut @ rows)) for irrep, rows in field.parts for sub, cut in pieces[irrep]]
+    parts = pulled_back(field.parts, field.group, group.quadrature()[0], group)
     kind = f"restricted({field.name})"
     return _known(group, kind, _trivial_first(group, parts), field.pointwise, fourier=field.fourier)
 
@@ -274,13 +272,13 @@ def _trivial_first(group: Group[Any], parts: Parts) -> Parts:
     return sorted(parts, key=lambda part: part[0] != group.trivial)
 
 
-def _digested(group: Group[Any], parts: Parts) -> Representation:
-    """Name a field by a digest, which only this process knows."""
+def _digested(group: Group[Any], parts: Parts, kind: str = "") -> Representation:
+    """Name a field by `kind` or else by a digest, which only this process knows."""
     rounded = [(irrep, (rows.round(12) + 0.0).tobytes()) for irrep, rows in parts]
     action = joined(group, parts, group.probes())
     reorders = np.allclose(action, action**2, atol=1e-6)
-    digest = sha256(repr(rounded).encode()).hexdigest()[:16]
-    return _known(group, digest, parts, Pointwise.CHANNELS if reorders else Pointwise.NONE)
+    kind = kind or sha256(repr(rounded).encode()).hexdigest()[:16]
+    return _known(group, kind, parts, Pointwise.CHANNELS if reorders else Pointwise.NONE)
 
 
 def from_action(group: Group[Any], action: Array) -> Representation:
@@ -288,11 +286,21 @@ def from_action(group: Group[Any], action: Array) -> Representation:
 
     Unless it is a trivial or regular one, its name is a digest that this process now knows.
     """
-    check_size(size := action.shape[1])
-    parts, (motions, _) = split(group, action), group.quadrature()
-    cutoff = "" if group.finite else max(group.frequency(irrep) for irrep, _ in parts)
-    for kind in ("trivial", f"regular{cutoff}"):
-        named = representation(f"{group.name}.{kind}")
-        if named.size == size and np.allclose(named.matrices(motions), action):
+    check_size(action.shape[1])
+    return from_parts(group, split(group, action))
+
+
+def from_parts(group: Group[Any], parts: Parts, kind: str = "") -> Representation:
+    """The same for a field that is split already. `kind` takes the place of the digest."""
+    check_size(size := sum(len(rows) for _, rows in parts))
+    probes = group.probes()
+    if group.finite:
+        regular = ["regular"] if size == len(probes) else []
+    else:
+        highest = max(group.frequency(irrep) for irrep, _ in parts)
+        regular = [f"regular{highest}"] if len(parts) > highest else []
+    for usual in ("trivial", *regular):
+        named = representation(f"{group.name}.{usual}")
+        if named.size == size and np.allclose(named.matrices(probes), joined(group, parts, probes)):
             return named
-    return _digested(group, parts)
+    return _digested(group, _trivial_first(group, parts), kind)

@@ -6,12 +6,14 @@ from importlib import import_module
 
 
 class Peer:
-    """Its attributes are those of the library's `nn`."""
+    """Its attributes are those of the library's `nn`, and its `group` and `gspaces`."""
 
     def __init__(self, name):
         self.name = name
 
     def __getattr__(self, name):
+        if name in ("group", "gspaces"):
+            return import_module(f"{self.name}.{name}")
         return getattr(import_module(f"{self.name}.nn"), name)
 
     def __repr__(self):
@@ -39,7 +41,7 @@ class Peer:
 @cache
 def _plane(library, turns, mirrors):
     name = "flipRot2dOnR2" if mirrors else "rot2dOnR2"
-    name = name if library == "escnn" else name[0].upper() + name[1:]
+    name = name[0].upper() + name[1:] if library == "e2cnn" else name
     cutoff = {"maximum_frequency": 6} if turns < 0 else {}
     return getattr(import_module(f"{library}.gspaces"), name)(turns, **cutoff)
 

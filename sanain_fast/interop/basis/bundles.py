@@ -34,7 +34,7 @@ class Bundles:
     A slot that is left over holds a copy of another field, and has weights of zero.
     """
 
-    def __init__(self, fields: Sequence[Field], groups: int) -> None:
+    def __init__(self, fields: Sequence[Field] | Sequence[Representation], groups: int) -> None:
         kinds = [field.name for field in fields[: len(fields) // groups]]
         self.sizes = {field.name: field.size for field in fields}
         self.fields = Counter(kinds)  # of one group

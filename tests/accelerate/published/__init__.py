@@ -15,8 +15,8 @@ class Case(NamedTuple):
     shape: tuple[int, ...]  # of a batch in the benchmark
     small: tuple[int, ...]  # and in the tests
 
-    def build(self, thinner=1):
-        return self.kind(self.peer, lambda count: -(-count // thinner))
+    def build(self, thinner=1, peer=None):
+        return self.kind(peer or self.peer, lambda count: -(-count // thinner))
 
 
 MODELS = {

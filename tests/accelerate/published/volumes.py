@@ -1,6 +1,5 @@
 """Networks on volumes, which only escnn has."""
 
-from escnn import gspaces
 from torch import nn
 
 from tests.accelerate.published.stacks import Stack
@@ -29,7 +28,7 @@ class CubeResNet(Stack):
 
     def __init__(self, enn, width):
         super().__init__()
-        space = gspaces.octaOnR3()
+        space = enn.gspaces.octaOnR3()
         first = enn.regular(space, width(4))
         conv = enn.conv(enn.trivial(space, 1), first, 5, padding=2, stride=2, bias=False)
         blocks = [enn.SequentialModule(conv, enn.InnerBatchNorm(first), enn.ReLU(first))]
@@ -65,7 +64,7 @@ class SphereResNet(Stack):
 
     def __init__(self, enn, width):
         super().__init__()
-        space = gspaces.rot3dOnR3()
+        space = enn.gspaces.rot3dOnR3()
         vector = space.fibergroup.standard_representation()
         powers = space.trivial_repr + vector + vector.tensor(vector)
 
@@ -85,7 +84,7 @@ class AxialNet(Stack):
 
     def __init__(self, enn, width):
         super().__init__()
-        space = gspaces.rot2dOnR3(8)
+        space = enn.gspaces.rot2dOnR3(8)
         source, blocks = enn.trivial(space, 1), []
         for number, count in enumerate((8, 8, 16, 16, 32, 32)):
             target = enn.regular(space, width(count))

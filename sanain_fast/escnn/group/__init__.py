@@ -1,0 +1,87 @@
+"""The groups and representations of `escnn.group`, as far as models use them."""
+
+from sanain_fast.escnn._lacking import missing_names
+from sanain_fast.escnn.group.base import Group, GroupElement
+from sanain_fast.escnn.group.planar import O2, SO2, CyclicGroup, DihedralGroup
+from sanain_fast.escnn.group.representation import (
+    IrreducibleRepresentation,
+    Representation,
+    change_basis,
+    directsum,
+    disentangle,
+)
+from sanain_fast.escnn.group.spatial import O3, SO3, Icosahedral, Octahedral, inverted
+
+__all__ = [
+    "O2",
+    "O3",
+    "SO2",
+    "SO3",
+    "CyclicGroup",
+    "DihedralGroup",
+    "Group",
+    "GroupElement",
+    "Icosahedral",
+    "IrreducibleRepresentation",
+    "Octahedral",
+    "Representation",
+    "change_basis",
+    "cyclic_group",
+    "dihedral_group",
+    "directsum",
+    "disentangle",
+    "full_ico_group",
+    "full_octa_group",
+    "ico_group",
+    "o2_group",
+    "o3_group",
+    "octa_group",
+    "so2_group",
+    "so3_group",
+    "trivial_group",
+]
+__getattr__ = missing_names(__name__)
+
+
+def trivial_group() -> CyclicGroup:
+    return CyclicGroup(1)
+
+
+def cyclic_group(N: int) -> CyclicGroup:
+    return CyclicGroup(N)
+
+
+def dihedral_group(N: int) -> DihedralGroup:
+    return DihedralGroup(N)
+
+
+def so2_group(maximum_frequency: int = 3) -> SO2:
+    return SO2(maximum_frequency)
+
+
+def o2_group(maximum_frequency: int = 3) -> O2:
+    return O2(maximum_frequency)
+
+
+def so3_group(maximum_frequency: int = 2) -> SO3:
+    return SO3(maximum_frequency)
+
+
+def o3_group(maximum_frequency: int = 2) -> O3:
+    return O3(maximum_frequency)
+
+
+def octa_group() -> Octahedral:
+    return Octahedral()
+
+
+def ico_group() -> Icosahedral:
+    return Icosahedral()
+
+
+def full_octa_group() -> Group:
+    return inverted(Octahedral())
+
+
+def full_ico_group() -> Group:
+    return inverted(Icosahedral())
