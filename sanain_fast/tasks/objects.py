@@ -30,6 +30,7 @@ from sanain_fast.tasks.task import Labels, Measure
 _SUMS = 4 * len(NAMES)
 _MEASURED = 32  # training masks, evenly chosen, show the objects' sizes
 _SMALLEST = 0.5  # percent of the objects are smaller than any that is predicted
+_DEVIATION = 0.2  # of whether one object is matched, at an F1 of 0.96
 _WORST, _TYPICAL = 4, 2
 
 
@@ -131,11 +132,24 @@ class Objects(Segment):
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
         loss = loss_of(kept[:, :_SUMS].unflatten(1, (4, -1)), self.first).item()
-        return {**object_scores(kept[:, _SUMS:]), "loss": loss}
+        return {
+            **object_scores(kept[:, _SUMS:]),
+            "loss": loss,
+            "objects": int(kept[:, _SUMS].sum()),
+        }
+
+    def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
+        """An epoch must beat one with twice its training by F1's standard error.
+
+        Among a few hundred objects, the highest F1 is mostly luck, and later epochs are better.
+        """
+        score, tie = super().rank(row, imbalanced)
+        error = _DEVIATION / math.sqrt(row["val_objects"] or 1)
+        return score - error * math.log2(row["epoch"]), tie
 
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         counts = kept[:, _SUMS:].sum(0)
-        found: dict[str, Any] = {"true_objects": int(counts[0]), "found_objects": int(counts[1])}
+        found: dict[str, Any] = {"found_objects": int(counts[1])}
         if counts[0]:
             for name, score in (("f1", _f1), ("average_precision", _average_precision)):
                 found[f"{name}_by_iou"] = dict(
@@ -144,7 +158,7 @@ class Objects(Segment):
         return found
 
     def summary(self, metrics: Mapping[str, Any], imbalanced: bool) -> list[str]:
-        counted = f"{metrics['found_objects']:,} objects found, of {metrics['true_objects']:,}"
+        counted = f"{metrics['found_objects']:,} objects found, of {metrics['test_objects']:,}"
         if "test_f1" not in metrics:
             lines = ["no test F1, since the test masks hold no object", counted]
         else:

@@ -113,6 +113,25 @@ def test_matches_by_hand():
     assert scores["count_error"] == pytest.approx(100 * (2 / 3 + 1 / 10) / 2)
 
 
+def test_an_early_epoch_is_best_only_if_it_leads_by_more_than_chance():
+    def best(early_f1, count):
+        rows = [{"epoch": 5, "val_f1": early_f1}, {"epoch": 10, "val_f1": 0.95}]
+        rows = [row | {"val_loss": 1, "val_objects": count} for row in rows]
+        return min(rows, key=lambda row: Objects(objects.NAMES).rank(row, False))["epoch"]
+
+    assert [best(0.96, 100), best(0.98, 100), best(0.96, 10_000)] == [10, 5, 5]
+
+
+def test_a_patch_is_scored_by_the_objects_of_its_classes():
+    _, true = balls(0, (40, 40), (5, 7))
+    target = one_hot(torch.from_numpy(objects.classes(true.astype(np.int32), [1, 1]))[None], 4)
+    merged = target.clone()
+    merged[:, objects.INSIDE] += 2 * merged[:, objects.BORDER]
+    task, count = Objects(objects.NAMES, {"least_size": 4}), int(true.max())
+    kept = task.keep(20 * torch.cat([target, merged]), torch.cat([target, target]))
+    assert kept[:, 16:19].tolist() == [[count] * 3, [count, ndimage.label(true)[1], 0]]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_table_is_scikit_images_in_the_files_units(shape, tmp_path, monkeypatch):
     monkeypatch.setitem(watershed.BLOCK, len(shape), 16)
@@ -242,6 +261,11 @@ def test_the_flag_decides_between_objects_and_classes(tmp_path):
             )
 
     assert "test Dice" in train("a", lambda numbers: numbers, "--task", "segment")[1]
+    stored = json.loads((tmp_path / "a-run/config.json").read_text())
+    for key in ("separates", "outline_names"):  # which runs of 0.2.0 lack
+        del stored["targets"]["legend"][key]
+    (tmp_path / "a-run/config.json").write_text(json.dumps(stored))
+    assert "test_dice" in succeeds("eval", tmp_path / "a-run")
     succeeds("predict", tmp_path / "a-run", tmp_path / "a/images/0.png", "--out", tmp_path / "o")
     assert np.array(Image.open(tmp_path / "o/0.png")).max() <= 1
     assert not (tmp_path / "o/0.csv").exists()
