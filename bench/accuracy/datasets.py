@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shutil
 import tarfile
 from collections.abc import Callable
 from functools import partial
@@ -80,6 +81,7 @@ _MAKERS: dict[str, Callable[[Path], Arrays]] = {
 
 
 _ARCHIVES = {"eurosat-1k": "eurosat"} | {name: name for name in ("plankton", "textures", "bbbc039")}
+_ARCHIVES["plankton-10"] = "plankton"
 _BALLS = {"train": (8, 48), "val": (2, 48), "test": (4, 96)}  # volumes, and their side
 
 
@@ -95,6 +97,14 @@ def _write_balls(root: Path) -> None:
     unfinished.rename(root)
 
 
+def _keep_ten_labels(root: Path) -> None:
+    """Keep each class's first ten training files by name. A run cuts its validation from those."""
+    shutil.rmtree(root / "val")
+    for folder in (root / "train").iterdir():
+        for path in sorted(folder.iterdir())[10:]:
+            path.unlink()
+
+
 def _unpack(name: str, originals: Path, root: Path) -> None:
     """EuroSAT-1k leaves out the training files that are numbered above 100."""
 
@@ -104,6 +114,8 @@ def _unpack(name: str, originals: Path, root: Path) -> None:
 
     with tarfile.open(originals / f"{_ARCHIVES[name]}.tar.gz") as archive:
         archive.extractall(unfinished := root.with_suffix(".part"), filter=wanted)
+    if name == "plankton-10":
+        _keep_ten_labels(unfinished / "plankton")
     unfinished.rename(root)
 
 

@@ -49,7 +49,8 @@ def _timed(study: Study, *arguments: object) -> record.Row:
 def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
     """Finish the run in `folder`, and return its figures. A timed one must start afresh."""
     metrics, invariance, more = folder / "metrics.json", folder / "invariance.json", {}
-    train = "train", *flags.split(), "--data", data, "--out", folder
+    words = [word.format(data=data) for word in flags.split()]
+    train = "train", *words, "--data", data, "--out", folder
     if not study.paper:
         more = _timed(study, *train, "--overwrite")
         settings = run_folder.read_config(folder).settings
@@ -83,7 +84,7 @@ def run(name: str, originals: Path, out: Path, missing: bool) -> None:
                 if missing and (name, row, flags) in recorded:
                     continue
                 # Named by its flags, so that a changed row cannot pick up an older run.
-                folder = out / study.data / re.sub(r"[ :-]+", "-", flags).strip("-")
+                folder = out / study.data / re.sub(r"[ :{}-]+", "-", flags).strip("-")
                 job = pool.submit(_measure, study, flags, data, folder)
                 jobs[job] = {"study": name, "row": row, "seed": seed, "flags": flags}
         try:

@@ -10,7 +10,7 @@ class Study:
 
     Attributes:
         flags: those that all rows share.
-        rows: each row's own flags, by its name.
+        rows: each row's own flags, by its name. {data} stands for the data set's path.
         threads: of each run. Runs with one thread go two at a time.
         probes: how many test samples the invariance error is measured on.
         paper: whether it follows `--recipe paper`, and not the defaults.
@@ -63,6 +63,12 @@ STUDIES = {
     "vessels-baselines": _by_default("vessels", "--minutes 5", _PLAIN_CNN),
     "solar": _by_default("solar", "", {"default": ""}, seeds=3),
     "plankton": _by_default("plankton", "", {"default": ""}),
+    "few-labels": _by_default(
+        "plankton-10",
+        "--minutes 3",
+        {"the labels alone": "", "with the unlabelled files": "--unlabelled {data}-unlabelled"},
+        seeds=3,
+    ),
     "textures": _by_default("textures", "", {"default": ""}),
     "nuclei": _by_default("bbbc039", "--minutes 3", {"default": ""}, seeds=3),
     "balls": _by_default("balls", "--minutes 3", {"default": ""}, seeds=3),

@@ -139,6 +139,7 @@ def tables(runs: list[Row]) -> dict[str, str]:
         "patches": _beside(runs, _PATCHES, distorted_error="distorted, %"),
         "volumes": _beside(runs, _VOLUMES, **of_vessels),
         "others": _beside(runs, _OTHERS, **of_vessels),
+        "unlabelled": _beside(runs, {"few-labels": "{}"}),
         "all-digits": _beside(runs, _DIGITS),
         "objects": _objects(runs),
     }

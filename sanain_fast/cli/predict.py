@@ -7,18 +7,10 @@ writes a mask for each file into the folder --out, and with --task objects a tab
 import argparse
 import csv
 import io
-import re
 import sys
 from pathlib import Path
 
 from sanain_fast.cli import _options
-
-# What a spreadsheet would run, or turn into a number, a date or a truth value that reads otherwise.
-_NOT_TEXT = re.compile(
-    r"[\t\r\n]|\s*[=+\-@]|(?!(0|[1-9]\d{0,10})\Z)\.?\d[\d\s.,:/%e+\-]*\Z|(true|false)\Z"
-    r"|(jan|feb|mar|march|apr|may|jun|jul|aug|sept?|oct|nov|dec)[ \-]?\d+\Z",
-    re.IGNORECASE,
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,10 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_device(parser)
 
 
-def _as_text(name: str) -> str:
-    return "'" + name if _NOT_TEXT.match(name) else name
-
-
 def _is_among(path: Path, others: list[Path]) -> bool:
     return path.exists() and any(other.exists() and other.samefile(path) for other in others)
 
@@ -79,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
     from sanain_fast.runs import run_folder
     from sanain_fast.runs.outputs import Output
     from sanain_fast.runs.predicting import Predictor, Wanted, inputs_for
+    from sanain_fast.runs.tables import as_text
 
     config = run_folder.read_config(args.run)
     wanted = Wanted(args.probabilities, args.variance, args.pose, bool(args.embeddings))
@@ -105,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     table = output("--out", args.out, ".csv")
     embeddings = output("--embeddings", args.embeddings, ".npy")
     predict: Predictor = vars(run_folder.load(args.run, _options.device(args)))["predict"]
-    text = str if args.raw else _as_text
+    text = str if args.raw else as_text
     if config.task.dense:
         predict.check_for_masks(wanted)
         args.paths = list(inputs.paths)

@@ -3,10 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast import ops
 from sanain_fast.data.dataset import Split
+from sanain_fast.tasks import intervals
 from sanain_fast.tasks.task import Task
 
 
@@ -25,12 +29,20 @@ def scores(task: Task, kept: Tensor, split: Split, name: str) -> dict[str, float
 
 
 def details(task: Task, kept: Tensor, split: Split) -> dict[str, Any]:
-    """Return the task's details, after the number of groups and the measure's interval."""
+    """Return the task's details, after the number of groups and the scores' intervals."""
     found: dict[str, Any] = {}
     if split.groups is not None:
         found["groups"] = len(set(split.groups))
     if interval := task.interval(kept, split.labels, split.groups):
         found[f"{task.measure.key}_interval"] = interval
+
+    def shares(marks: NDArray[np.bool_]) -> dict[str, float]:
+        every = task.scores(kept[torch.from_numpy(marks)], split.labels[marks])
+        return {key: every[key] for key in task.shares if key in every}
+
+    if task.shares:
+        ends = intervals.of_shares(shares, split.groups, task.telling(split.labels))
+        found |= {f"{key}_interval": interval for key, interval in ends.items()}
     return found | task.details(kept, split.labels)
 
 

@@ -6,6 +6,7 @@ kill between two writes loses nothing.
 
 import csv
 import io
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,17 +26,28 @@ def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class State:
-    def __init__(self, method: Method, optimizer: Optimizer, scaler: GradScaler) -> None:
-        self.method = method
+    """`validated` is the size of the validation split."""
+
+    def __init__(
+        self, method: Method, optimizer: Optimizer, scaler: GradScaler, validated: int
+    ) -> None:
+        self.method, self.validated = method, validated
         self.optimizer, self.scaler = optimizer, scaler
         self.history: list[dict[str, float]] = []  # one row an epoch
         self.best: dict[str, Tensor] = {}
         self.calibration: Calibration = {}  # of the best weights
+        self.guesses: Tensor | None = None  # each unlabelled sample's class in the next epoch
+        self.unlabelled = ""  # the fingerprint of those samples
 
     @property
     def best_row(self) -> dict[str, float]:
-        imbalanced = self.method.settings.balance > 0
-        return min(self.history, key=lambda row: self.method.task.rank(row, imbalanced))
+        settings, task = self.method.settings, self.method.task
+        best = min(self.history, key=lambda row: task.rank(row, settings.balance > 0))
+        if not settings.prefer_later or settings.balance or "val_error" not in best:
+            return best
+        least = best["val_error"]
+        bound = least + math.sqrt(least * (100 - least) / self.validated)  # one standard error
+        return next(row for row in reversed(self.history) if row["val_error"] <= bound)
 
     def record(self, row: dict[str, float]) -> None:
         if self.history:  # a run that an earlier release began keeps its columns
@@ -59,9 +71,17 @@ class State:
                 for key, tensor in optimizer.state.get(parameter, {}).items():
                     tensors[f"{prefix}{name}/{key}"] = tensor
         path = folder / run_folder.CHECKPOINT
-        facts = {"history": self.history, "calibration": self.calibration}
+        facts: dict[str, object] = {"history": self.history, "calibration": self.calibration}
+        if self.guesses is not None:
+            tensors["guesses"], facts["unlabelled"] = self.guesses, self.unlabelled
         scaling = {"loss_scaling": self.scaler.state_dict()} if self.scaler.is_enabled() else {}
         run_folder.write_state(path, tensors, **facts, **scaling)
+        self.publish(folder)
+
+    def save_calibration(self, folder: Path) -> None:
+        """Save that alone, since the model no longer has the last epoch's weights."""
+        tensors, facts = run_folder.read_state(path := folder / run_folder.CHECKPOINT)
+        run_folder.write_state(path, tensors, **facts | {"calibration": self.calibration})
         self.publish(folder)
 
     def publish(self, folder: Path) -> None:
@@ -80,6 +100,7 @@ class State:
         run_folder.restore(self.method, _under("last/", tensors), path)
         self.best, self.history = _under("best/", tensors), facts["history"]
         self.calibration = facts.get("calibration", {})
+        self.guesses, self.unlabelled = tensors.get("guesses"), facts.get("unlabelled", "")
         if "loss_scaling" in facts:
             self.scaler.load_state_dict(facts["loss_scaling"])
         names = {parameter: name for name, parameter in self.method.named_parameters()}

@@ -11,7 +11,7 @@ from sanain_fast.runs import storage
 DIGESTS = ".derived.json"  # of the `derived` outputs in its folder, by name
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -21,6 +21,22 @@ def _digests(folder: Path) -> dict[str, str]:
         return dict(json.loads((folder / DIGESTS).read_bytes()))
     except (OSError, ValueError, TypeError):  # then no file is known to be ours
         return {}
+
+
+def note(path: Path, its_digest: str | None) -> None:
+    """Record that a file is ours while it has this digest or, with None, that it is gone."""
+    digests = _digests(path.parent) | {path.name: its_digest}
+    if kept := {name: each for name, each in sorted(digests.items()) if each}:
+        storage.write_json(path.parent / DIGESTS, kept)
+    else:
+        (path.parent / DIGESTS).unlink(missing_ok=True)
+
+
+def unchanged(folder: Path) -> list[Path]:
+    """Return the folder's files that are still as they were noted."""
+    noted = _digests(folder)
+    found = [path for path in folder.glob("*") if path.name in noted and path.is_file()]
+    return [path for path in found if noted[path.name] == digest(path)]
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,7 @@ class Output:
             raise ValueError(f"{path} cannot be written, since {above} is a file")
         if self.overwrite or not os.path.lexists(path):
             return
-        if not (self.derived and _digests(path.parent).get(path.name) == _digest(path)):
+        if not (self.derived and _digests(path.parent).get(path.name) == digest(path)):
             raise ValueError(f"{path} exists; give --overwrite, or write elsewhere")
 
     def write(self, content: bytes) -> None:
@@ -57,5 +73,4 @@ class Output:
         folder.mkdir(parents=True, exist_ok=True)
         storage.write(self.path, content)
         if self.derived:
-            own = {self.path.name: _digest(self.path)}
-            storage.write_json(folder / DIGESTS, _digests(folder) | own)
+            note(self.path, digest(self.path))

@@ -3,7 +3,7 @@
 import errno
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.sources import catalogue
 from sanain_fast.data.splits.identical import Sets, kept_together
 from sanain_fast.models.pretrained import Architecture
-from sanain_fast.runs import calibration, folds, migrations, storage
+from sanain_fast.runs import calibration, folds, migrations, storage, tables
 from sanain_fast.runs.methods import Method, method_named
 from sanain_fast.runs.predicting import Predictor
 from sanain_fast.runs.settings import METHODS, Settings
@@ -127,8 +127,10 @@ def holds_run(folder: Path) -> bool:
         return (folder / CHECKPOINT).exists()
 
 
-def clear(folder: Path) -> None:
-    """Remove the run, and leave any other files."""
+def clear(folder: Path, keep: Sequence[Path] = ()) -> None:
+    """Remove the run, and leave any other files. `keep` may name some of its tables."""
+    for each in (folder, *_folds(folder)):
+        tables.remove(each, keep)
     for path in files(folder):
         path.unlink()
     for fold in _folds(folder):

@@ -8,6 +8,7 @@ import math
 import sys
 from argparse import BooleanOptionalAction
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from sanain_fast._checks import one_of
@@ -28,11 +29,19 @@ FROM_DATA = (
     *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop"),
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
     *("init_range", "fixed_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
-    *("resize", "standardise_each", "no_data", "micro_batch"),
+    *("resize", "standardise_each", "no_data", "micro_batch", "prefer_later", "erase"),
 )
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
-_MOST = {"augment": 5, "crop": 1, "label_smoothing": 1, "balance": 1, "width": 16}
+_MOST = {
+    "augment": 5,
+    "crop": 1,
+    "label_smoothing": 1,
+    "balance": 1,
+    "width": 16,
+    "sensitivity": 1,
+    "erase": 1,
+}
 
 
 def flag(name: str) -> str:
@@ -62,6 +71,13 @@ class DataSettings:
         "a folder of class folders or of images and masks, a CSV table, an .npz or NAME[:PATH]",
         metavar="SOURCE",
     )
+    unlabelled: str | None = _setting(
+        None, "classify: a folder or table of files without labels, to learn from", metavar="PATH"
+    )
+    sensitivity: float = _setting(
+        0.0, "two classes: set the threshold to find this share of --positive; 0 is off", 0.0
+    )
+    positive: str | None = _setting(None, "the class that --sensitivity is of", metavar="CLASS")
     task: str = _setting("classify", "what the model learns", choices=TASKS)
     size: int | None = _setting(
         None, "the longest side of the input, to which samples are scaled", 4
@@ -116,6 +132,7 @@ class PoseSettings:
     )
     augment: float = _setting(0.0, "the strength of random turns, scales and shifts; 0 is off", 0.0)
     crop: float = _setting(1.0, "train on this share of each side", 0.1)
+    erase: float = _setting(0.0, "in training, blank a box with this share of each side", 0.0)
     fill: str = _setting("zeros", "what lies around a sample", choices=("zeros", "reflect"))
     max_shift: int = _setting(0, "also move each training sample by up to this many pixels", 0)
 
@@ -195,6 +212,11 @@ class OptimizerSettings:
         None, "fit the model and the epochs' length to this time for the whole command", 0.01
     )
     patience: int = _setting(0, "stop after this many epochs without a better one; 0 is never", 0)
+    prefer_later: bool = _setting(
+        False,
+        "classify: keep the last epoch whose validation error is within chance of the least",
+        action=BooleanOptionalAction,
+    )
     average: bool = _setting(False, "validate and keep the mean of each epoch's weights")
     learning_rate: float = _setting(3e-3, "the highest rate", 0.0)
     optimizer: str = _setting(
@@ -245,6 +267,12 @@ class Settings(
     def unstretched(self) -> bool:
         """Whether the model is a SANAIN whose copies are all the input itself."""
         return self.method == "sanain" and self.fixed_range and self.init_range == 1
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files or folders that the run reads."""
+        given = self.data.partition(":")[2], self.unlabelled
+        return [Path(each).resolve() for each in given if each]
 
     @property
     def pretrained(self) -> bool:

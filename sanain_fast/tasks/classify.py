@@ -1,11 +1,12 @@
 """Classification: one class a sample, and one logit a class."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast.data.dataset import Indices, Split
@@ -15,6 +16,7 @@ from sanain_fast.tasks.sections import Matrix, Section, Table
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
 
 _LARGEST_MATRIX = 60
+_MOST_COLUMNS = 100  # of probabilities, in the table of the test
 _CONFUSIONS = 30  # listed in place of a larger one
 
 
@@ -25,6 +27,7 @@ def _indices(labels: Labels) -> Tensor:
 class Classify(Task):
     measure = Measure("error", "%", decimals=2)
     output_name = "logits"
+    shares: ClassVar = {"auc": "AUC"}
     loss_is_cross_entropy = True
 
     def describe(self) -> str:
@@ -60,6 +63,9 @@ class Classify(Task):
             "balanced_error": class_scores.balanced_error(confusion(kept, target)),
             **({"auc": sum(areas) / len(areas)} if areas else {}),
         }
+
+    def telling(self, labels: Labels) -> NDArray[np.bool_]:
+        return labels != np.bincount(labels).argmax()
 
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         if imbalanced and "val_auc" in row:  # the error would reward ignoring a rare class
@@ -108,6 +114,15 @@ class Classify(Task):
         confidences, labels = outputs.softmax(1).max(1)
         for label, confidence in zip(labels.tolist(), confidences.tolist(), strict=True):
             yield [text(self.names[label]), f"{confidence:.4f}"]
+
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        listed = self.names if len(self.names) <= _MOST_COLUMNS else ()
+        yield ["true", *self.columns, *(f"p_{name}" for name in listed)]
+        for true, cells, logits in zip(labels, self.rows(kept, text), kept, strict=True):
+            chances = logits.double().softmax(0)[: len(listed)].tolist()
+            yield [text(self.names[true]), *cells, *map(str, chances)]
 
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         confidence, label = outputs.softmax(0).max(0)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sanain_fast.data.dataset import Data, Indices, Split
@@ -36,6 +37,7 @@ class Multilabel(Task):
     targets = "labels"
     measure = Measure("f1", rises=True, spelling="F1")
     output_name = "logits"
+    shares: ClassVar = {"auc": "AUC", "f1": "F1"}
 
     @classmethod
     def fitted(cls, data: Data) -> Mapping[str, Any]:
@@ -77,6 +79,9 @@ class Multilabel(Task):
             "loss": self.loss(kept, target).item(),
             **({"auc": sum(areas) / len(areas)} if areas else {}),
         }
+
+    def telling(self, labels: Labels) -> NDArray[np.bool_]:
+        return np.asarray(labels.any(1))
 
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """The AUC is steadier than F1, which a few samples of a rare label swing."""
@@ -120,6 +125,14 @@ class Multilabel(Task):
 
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         return ([text(self._listed(holds))] for holds in outputs > 0)
+
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        yield ["true", *self.columns, *(f"p_{name}" for name in self.names)]
+        for true, cells, logits in zip(labels, self.rows(kept, text), kept, strict=True):
+            chances = logits.double().sigmoid().tolist()
+            yield [text(self._listed(torch.as_tensor(true) > 0)), *cells, *map(str, chances)]
 
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         return {"labels": tuple(compress(self.names, (outputs > 0).tolist()))}

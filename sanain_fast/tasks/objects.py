@@ -7,7 +7,7 @@ borders. A row of `kept` has a sample's `soft_sums`, and then its `Matches.count
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -59,6 +59,7 @@ class Objects(Segment):
     separates = True
     scores_batches = False
     measure = Measure("f1", rises=True, spelling="F1")
+    shares: ClassVar = {"f1": "F1"}
 
     @classmethod
     def fitted(cls, data: Data) -> Mapping[str, Any]:
@@ -205,6 +206,12 @@ class Objects(Segment):
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         """Take each sample's count."""
         return ([str(count)] for count in outputs.tolist())
+
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        yield ["true_count", "count", *(f"matches_{iou}" for iou in IOUS)]
+        yield from ([str(count) for count in row] for row in kept[:, _SUMS:].long().tolist())
 
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         return {"count": int(outputs)}

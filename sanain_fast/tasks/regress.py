@@ -143,6 +143,12 @@ class Regress(Task):
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         return ([f"{value:.7g}" for value in row] for row in outputs.tolist())
 
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        yield [*(f"true_{name}" for name in self.columns), *map(text, self.columns)]
+        yield from self.rows(torch.cat([torch.as_tensor(labels).to(kept), kept], 1), text)
+
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         return {"values": dict(zip(self.names, outputs.tolist(), strict=True))}
 

@@ -7,10 +7,11 @@ other, so it can be resampled like an image.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
@@ -55,6 +56,7 @@ class Segment(Task):
     relighting = 0.25
     measure = Measure("dice", rises=True, spelling="Dice")
     output_name = "logits"
+    shares: ClassVar = {"dice": "Dice"}
 
     @classmethod
     def fitted(cls, data: Data) -> Mapping[str, Any]:
@@ -160,6 +162,9 @@ class Segment(Task):
         loss = loss_of(kept[:, :4], self.first).item()
         return {**self._means(dice=dice), "loss": loss, **self._means(iou=iou)}
 
+    def telling(self, labels: Labels) -> NDArray[np.bool_]:
+        return np.asarray(labels[:, self.first :].any(1))
+
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """Without objects, the validation loss would favour a model that finds none."""
         if f"val_{self.measure.key}" not in row:
@@ -236,6 +241,14 @@ class Segment(Task):
         return (
             [f"{share:.6g}" for share in shares] for shares in outputs[:, self.first :].tolist()
         )
+
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        dice, iou = self._overlaps(kept)
+        yield [f"{score}_{name}" for score in ("dice", "iou") for name in self.names[self.first :]]
+        for row in torch.cat([dice, iou], 1).tolist():
+            yield ["" if math.isnan(score) else f"{score:.6g}" for score in row]
 
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         shares = outputs[self.first :].tolist()

@@ -77,6 +77,7 @@ class Task(ABC):
     rescales: ClassVar[bool] = True  # whether an enlarged or tilted sample has a known target
     relighting: ClassVar[float] = 0  # how much augmentation varies contrast and brightness
     measure: ClassVar[Measure]
+    shares: ClassVar[Mapping[str, str]] = {}  # the scores from 0 to 1 with an interval, and names
     output_name: ClassVar[str]  # in an exported model
     loss_is_cross_entropy: ClassVar[bool] = False  # which SANAIN fuses, and the baselines assume
 
@@ -185,6 +186,10 @@ class Task(ABC):
         """Return the 95% interval of the `measure`, if one is known that holds for few samples."""
         return None
 
+    def telling(self, labels: Labels) -> NDArray[np.bool_]:
+        """Mark the samples whose number limits what the `shares` can show."""
+        return np.ones(len(labels), bool)
+
     def rank(self, row: Mapping[str, float], imbalanced: bool) -> tuple[float, float]:
         """Order a history's rows, with the best first. `imbalanced` is true with `--balance`."""
         return self.measure.rank(row)
@@ -212,6 +217,14 @@ class Task(ABC):
     @abstractmethod
     def rows(self, outputs: Tensor, text: Callable[[str], str]) -> Iterator[list[str]]:
         """Yield each sample's cells. `text` guards a name against a spreadsheet."""
+
+    def tested(
+        self, kept: Tensor, labels: Labels, text: Callable[[str], str]
+    ) -> Iterator[list[str]]:
+        """Yield a header, and then the cells that compare each sample's answer with its truth."""
+        yield ["loss"]
+        for at in range(len(labels)):
+            yield [f"{self.scores(kept[at : at + 1], labels[at : at + 1])['loss']:.6g}"]
 
     def answer(self, outputs: Tensor) -> dict[str, Any]:
         """Return the same of one sample for Python, as fields of a `Prediction`."""

@@ -61,6 +61,16 @@ def _ink(x: Tensor) -> tuple[Tensor, Tensor]:
     return (highs + lows) / 2, (highs - lows) / 2
 
 
+def _erased(x: Tensor, share: float) -> Tensor:
+    """Set a box with this share of each side to 0. Its centre lies anywhere in the sample."""
+    inside = torch.ones_like(x[:, :1], dtype=torch.bool)
+    for axis, side in enumerate(x.shape[2:], 2):
+        places = (torch.arange(side, device=x.device) + 0.5) * (2 / side) - 1
+        along = places.view(-1, *[1] * (x.ndim - 1 - axis))
+        inside &= (along - _uniform(x, *[1] * (x.ndim - 1))).abs() < share
+    return x.masked_fill(inside, 0)
+
+
 class Augmentation:
     """Turns, scales and moves each sample, cuts out `crop` of each side, and perhaps mirrors it.
 
@@ -89,6 +99,8 @@ class Augmentation:
         if settings.augment or mirrors or settings.crop < 1:
             move = self._draw(x, mirrors, task.rescales)
             x, target = move(x), task.moved(target, move)
+        if settings.erase:
+            x = _erased(x, settings.erase)
         if light := settings.augment * task.relighting:
             gain, offset = light * _uniform(x, 2, *[1] * (x.ndim - 1)).transpose(0, 1)
             x = x * gain.exp() + offset

@@ -6,7 +6,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from sanain_fast.runs import run_folder
+from sanain_fast.runs import run_folder, tables
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.training.world import World
@@ -48,6 +48,20 @@ def check_apart(folder: Path, source: str, init: str | None) -> None:
         raise ValueError(
             f"the run folder {folder} is inside --data {root}, where it would be read as data; "
             "give an --out elsewhere"
+        )
+
+
+def check_unlabelled(folder: Path, source: str, unlabelled: Path) -> None:
+    """Refuse unlabelled files that would be taken for a class, or that hold the run."""
+    if folder.resolve().is_relative_to(unlabelled):
+        raise ValueError(
+            f"the run folder {folder} is inside --unlabelled {unlabelled}; give an --out elsewhere"
+        )
+    kind, _, root = source.partition(":")
+    if kind.startswith("folder") and Path(root).resolve() in unlabelled.parents:
+        raise ValueError(
+            f"--unlabelled {unlabelled} is inside --data {root}, where it would be read as "
+            "labelled; move it elsewhere"
         )
 
 
@@ -108,14 +122,17 @@ class Claim:
             self.whole.replace()
         if self._waiting:
             self._take_lock()
-            run_folder.clear(self.folder)
+            run_folder.clear(self.folder, self._waiting.settings.inputs)
             run_folder.write_config(self.folder, self._waiting)
             self._waiting = None
 
     def _resume(self, config: Config, state: State) -> None:
         folder = self.folder
         self._take_lock()
-        if len(state.history) < config.settings.epochs:
+        before, now = run_folder.read_config(folder).settings, config.settings
+        moved = (before.sensitivity, before.positive) != (now.sensitivity, now.positive)
+        if len(state.history) < now.epochs or moved:
+            tables.remove(folder, now.inputs)
             for name in (run_folder.METRICS, run_folder.REPORT):
                 (folder / name).unlink(missing_ok=True)
         if state.history and not (folder / run_folder.METRICS).exists():

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from torch import Tensor
 from tqdm import tqdm
 
 from sanain_fast.data.dataset import Data
 from sanain_fast.evaluation.scores import scores
 from sanain_fast.runs import run_folder
+from sanain_fast.runs.calibration import Calibration
 from sanain_fast.runs.checkpoint import State
+from sanain_fast.runs.methods import Method
+from sanain_fast.tasks import sensitivity
+from sanain_fast.tasks.task import Labels
 from sanain_fast.training import pace
 from sanain_fast.training.claim import Claim
 from sanain_fast.training.loop import Trainer
@@ -23,12 +29,26 @@ def _out_of_patience(state: State) -> bool:
     return bool(state.history) and 0 < patience <= len(state.history) - state.best_row["epoch"]
 
 
+def calibrated(
+    method: Method, kept: Tensor, labels: Labels, known: Calibration | None = None
+) -> Calibration:
+    """Fit a calibration to the validation split unless one is `known`, and set any threshold."""
+    task, settings = method.task, method.settings
+    fitted = sensitivity.unshifted(known or task.calibration(kept, labels))
+    if not settings.sensitivity:
+        return fitted
+    positive = sensitivity.positive_class(task, settings.positive)
+    return sensitivity.shifted(fitted, kept, labels, positive, settings.sensitivity)
+
+
 def fit(
     trainer: Trainer, state: State, data: Data, claim: Claim, log: Log | None, timer: Pace | None
 ) -> None:
     world, length, epochs = trainer.world, trainer.steps_per_epoch, trainer.settings.epochs
     done, train, val = len(state.history), data.splits["train"], data.splits["val"]
     task, measure = trainer.task, trainer.task.measure
+    if guesses := trainer.guesses:
+        train = guesses.split
     hidden = None if world.writes else True  # None hides it from logs
     shape = "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]"
     with tqdm(
@@ -46,9 +66,14 @@ def fit(
                 kept = trainer.outputs(val)
                 row |= scores(task, kept, val, "val") | trainer.method.learned()
                 end = pace.clock()
-                state.record(row | {"seconds": end - start})
+                if guesses:
+                    row["guesses"] = guesses.taken
+                    drawn = (steps or length) * trainer.batch_size * world.size
+                    guesses.renew(epoch, partial(trainer.described, train), drawn)
+                    state.guesses, state.unlabelled = guesses.stored(), guesses.fingerprint
+                state.record(row | {"seconds": pace.clock() - start})
             if improved := state.best_row is state.history[-1]:
-                state.calibration = task.calibration(kept, val.labels)
+                state.calibration = calibrated(trainer.method, kept, val.labels)
             if world.writes:
                 claim.replace()
                 if improved:
@@ -60,6 +85,8 @@ def fit(
                     f"{split} {measure.name} {measure.text(row.get(f'{split}_{measure.key}'))}"
                     for split in (("train", "val") if task.scores_batches else ("val",))
                 )
+                if row.get("guesses"):
+                    shown += f", with {row['guesses']:,} guesses"
                 bar.write(f"epoch {epoch}/{epochs}: loss {row['train_loss']:.3f}, {shown}")
             if timer and steps:
                 timer.learn(steps, trainer.stepping, end - trained, pace.clock() - start)

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from sanain_fast.data.dataset import Split
+from sanain_fast.data.dataset import Indices, Split
 from sanain_fast.models import pretrained
 from sanain_fast.runs.methods import Method
+from sanain_fast.training.guessing import Guesses
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World
 
@@ -30,10 +31,12 @@ class _LastLayer(Method):
 
 
 class FrozenTrainer(Trainer):
-    def __init__(self, method: Method, world: World, workers: int | None) -> None:
+    def __init__(
+        self, method: Method, world: World, workers: int | None, guesses: Guesses | None = None
+    ) -> None:
         self.last = _LastLayer(method).to(world.device)
         self.known: list[tuple[Split, Split]] = []
-        super().__init__(method, world, workers, self.last)
+        super().__init__(method, world, workers, guesses, self.last)
 
     @torch.no_grad()
     def _computed(self, split: Split) -> Tensor:
@@ -64,6 +67,9 @@ class FrozenTrainer(Trainer):
 
     def _measure_norms(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """They keep their published statistics."""
+
+    def described(self, split: Split, some: Indices) -> tuple[Tensor, Tensor]:
+        return self.outputs(split)[some], self._inputs(split).items[some]
 
     def outputs(self, split: Split) -> Tensor:
         features, device = self._inputs(split), self.world.device

@@ -65,6 +65,11 @@ class GpuSteps:
         self.kept.append((split, kept_on(self.world.device, split, self.workers)))
         return self.kept[-1][1]
 
+    def relabel(self, split: Split) -> None:
+        """Bring the device's copy of the labels up to date, where the graph reads them."""
+        if isinstance(kept := self.resident(split), Resident):
+            kept.store.relabel(split.labels)
+
     def supply(
         self, split: Split, order: Sequence[Indices], key: tuple[int, ...]
     ) -> Iterator[Sequence[Tensor]]:

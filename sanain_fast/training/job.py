@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,19 @@ from sanain_fast.runs import folds, run_folder, transfer
 from sanain_fast.runs.checkpoint import State
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.runs.settings import Settings, flag
+from sanain_fast.tasks import sensitivity
 from sanain_fast.training import fitting, pace
-from sanain_fast.training.claim import Claim, can_resume, check_apart, check_free
+from sanain_fast.training.claim import Claim, can_resume, check_apart, check_free, check_unlabelled
 from sanain_fast.training.finishing import Metrics, finish
 from sanain_fast.training.frozen import FrozenTrainer
+from sanain_fast.training.guessing import Guesses
 from sanain_fast.training.loop import Trainer, seed_torch
 from sanain_fast.training.pace import Pace
 from sanain_fast.training.planning import new_run, printing
 from sanain_fast.training.world import World, joined
 
-# The data may have moved, and the run may be made longer.
-_FREE_ON_RESUME = ("data", "epochs", "minutes")
+# The data may have moved, the run may be made longer, and its threshold is no part of training.
+_FREE_ON_RESUME = ("data", "unlabelled", "epochs", "minutes", "sensitivity", "positive")
 
 
 def _continued(given: Mapping[str, Any], folder: Path) -> tuple[Config, Data]:
@@ -33,7 +35,8 @@ def _continued(given: Mapping[str, Any], folder: Path) -> tuple[Config, Data]:
     config = stored.with_settings(**given)
     for name in given:
         old, asked = getattr(stored.settings, name), getattr(config.settings, name)
-        if asked != old and name not in _FREE_ON_RESUME:
+        free = name in _FREE_ON_RESUME and (name, old) != ("unlabelled", None)
+        if asked != old and not free:
             raise ValueError(
                 f"{folder}: the run has {flag(name)} {old}; it cannot resume with {asked}"
             )
@@ -49,7 +52,9 @@ class _Job:
     tensorboard: bool
     started: float
 
-    def _pace(self, config: Config, data: Data, state: State) -> Pace | None:
+    def _pace(
+        self, config: Config, data: Data, state: State, guesses: Guesses | None
+    ) -> Pace | None:
         """Share what is left of `--minutes` among the runs that are still to come."""
         settings = config.settings
         if not settings.minutes or settings.freeze:
@@ -58,19 +63,36 @@ class _Job:
         left = self.started + 60 * settings.minutes - pace.clock()
         share = 1 - len(state.history) / settings.epochs
         share /= settings.folds + 2 - config.fold if settings.folds and config.fold else 1
-        return Pace(pace.clock() + left * share, costs, config.samples, self.world)
+        more = config.samples["test"] if config.task.dense else 0  # their masks are kept
+        more += len(guesses.classes) if guesses else 0  # they are ranked for labelling
+        return Pace(pace.clock() + left * share, costs, config.samples, self.world, more)
 
     def train(self, config: Config, data: Data, claim: Claim, resumed: bool) -> Metrics:
         world, settings, folder = self.world, config.settings, claim.folder
+        if settings.sensitivity:
+            positive = sensitivity.positive_class(config.task, settings.positive)
+            positives = int((data.splits["val"].labels == positive).sum())
+            doubts = sensitivity.doubts(settings.sensitivity, positives)
+            data = replace(data, warnings=(*data.warnings, *doubts))
+        if guesses := Guesses(settings, data) if settings.unlabelled else None:
+            notes, warnings = guesses.pool.notes, guesses.pool.warnings
+            data = replace(data, notes=(*data.notes, *notes), warnings=(*data.warnings, *warnings))
         seed_torch(settings.seed)
         method, continues = config.method(), resumed and (folder / run_folder.CHECKPOINT).exists()
         if not continues:
             transfer.initialize(method.model, config)
         kind = FrozenTrainer if settings.freeze else Trainer
-        trainer = kind(method.to(world.device), world, self.workers)
-        state = State(trainer.method, trainer.optimizer, trainer.step.scaler)
+        trainer = kind(method.to(world.device), world, self.workers, guesses)
+        state = State(trainer.method, trainer.optimizer, trainer.step.scaler, config.samples["val"])
         if continues:
             state.load(folder)
+        if guesses and state.guesses is not None:
+            if state.unlabelled != guesses.fingerprint:
+                raise ValueError(
+                    f"--unlabelled {settings.unlabelled}: samples were added, removed or renamed "
+                    "since the run began, so it cannot resume"
+                )
+            guesses.take(state.guesses.numpy())
         if len(state.history) > settings.epochs:
             raise ValueError(f"{folder}: --epochs is below the {len(state.history)} already done")
         if config.fold:
@@ -91,7 +113,7 @@ class _Job:
                 world.say(f"the run's own model: {printing.sizes(config)}")
             if state.history:
                 world.say(f"resuming after epoch {len(state.history)}")
-            timer = self._pace(config, data, state)
+            timer = self._pace(config, data, state, guesses)
             try:
                 fitting.fit(trainer, state, data, claim, log, timer)
             except FloatingPointError as error:
@@ -132,6 +154,10 @@ def train(
         given = {**given, "backbone": pretrained.absolute(given["backbone"])}
     if "init" in given:
         given = {**given, "init": str(Path(given["init"]).resolve())}
+    if given.get("unlabelled") is not None:
+        path = Path(given["unlabelled"]).expanduser().resolve(strict=True)
+        check_unlabelled(folder, given.get("data", ""), path)
+        given = {**given, "unlabelled": str(path)}
     with joined(device) as world, Claim(folder, world) as claim:
         check_free(folder, given.get("data", ""), resume, overwrite)
         if resume := resume and can_resume(folder):

@@ -17,12 +17,14 @@ from tqdm import tqdm
 
 from sanain_fast._torch_private import foreach_lerp_
 from sanain_fast.data.dataset import Indices, Split
+from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
 from sanain_fast.training import norms, optimizers, pace
 from sanain_fast.training.augment import Augmentation
 from sanain_fast.training.gpu_steps import GpuSteps
+from sanain_fast.training.guessing import Guesses
 from sanain_fast.training.step import Step, parts
 from sanain_fast.training.world import World
 
@@ -36,15 +38,25 @@ def seed_torch(*key: int) -> None:
 
 
 class Trainer:
-    """Trains `method` or, given a `part` that shares some of its weights, those alone."""
+    """Trains `method` or, given a `part` that shares some of its weights, those alone.
+
+    With `guesses`, an epoch must be given their split.
+    """
 
     def __init__(
-        self, method: Method, world: World, workers: int | None, part: Method | None = None
+        self,
+        method: Method,
+        world: World,
+        workers: int | None,
+        guesses: Guesses | None = None,
+        part: Method | None = None,
     ) -> None:
+        self.guesses = guesses
         self.method, self.world, self.workers = method, world, workers
         self.settings, self.task = method.settings, method.task
-        self.epoch_size = self.settings.per_class * len(self.task.names)
-        self.epoch_size = self.epoch_size or method.samples * self.task.draws
+        balanced = self.settings.per_class * len(self.task.names)
+        self.labelled_draws = balanced or method.samples * self.task.draws
+        self.epoch_size = self.labelled_draws + (guesses.per_epoch if guesses else 0)
         self.batch_size = min(self.settings.batch_size, self.epoch_size) // world.size
         if self.batch_size == 0 or self.settings.batch_size % world.size:
             raise ValueError(
@@ -86,11 +98,13 @@ class Trainer:
         samples = self.method.samples
         shuffled = rng.permutation(samples * self.task.draws)
         if power := 1 if self.settings.per_class else self.settings.balance:
-            strata = self.task.strata(labels)
+            strata = self.task.strata(labels[:samples])
             weights = 1 / np.bincount(strata)[strata] ** power
-            shuffled = rng.choice(len(labels), self.epoch_size, p=weights / weights.sum())
+            shuffled = rng.choice(len(strata), self.labelled_draws, p=weights / weights.sum())
             if self.task.dense:  # an index that has counted round gives another patch
                 shuffled += samples * np.arange(len(shuffled))
+        if self.guesses:
+            shuffled = self.guesses.mixed(shuffled, rng)
         shape = (self.steps_per_epoch, self.world.size, self.batch_size)
         return list(shuffled[: math.prod(shape)].reshape(shape)[:, self.world.rank])
 
@@ -170,6 +184,8 @@ class Trainer:
                 self.gpu.forget()
         self.totals.zero_()
         inputs = self._inputs(split)
+        if self.gpu and self.guesses:
+            self.gpu.relabel(inputs)
         for done, given in enumerate(self._supply(epoch, inputs, steps), 1):
             factor = optimizers.rate_factor(self.settings, (epoch - 1) * steps + done - 1, steps)
             if self.gpu:
@@ -224,10 +240,25 @@ class Trainer:
         finally:
             swap()
 
-    def _share(self, split: Split) -> list[Indices]:
+    def _share(self, split: Split, some: Indices | None = None) -> list[Indices]:
         """Return the batches in which this process goes through its part of a split."""
-        share = np.array_split(np.arange(len(split)), self.world.size)[self.world.rank]
+        shares = np.array_split(np.arange(len(split)) if some is None else some, self.world.size)
+        share = shares[self.world.rank]
         return [share[at : at + self.pass_size] for at in range(0, len(share), self.pass_size)]
+
+    @torch.no_grad()
+    def described(self, split: Split, some: Indices) -> tuple[Tensor, Tensor]:
+        """Return the outputs and the invariant features of `some` training samples."""
+        world, model = self.world, self.method.model.eval()
+        reader, rows = EmbeddingReader(model), [torch.empty(0)]
+        seed_torch(self.settings.seed)
+        split = self.gpu.resident(split) if self.gpu else split
+        for x, _ in split.batches(self._share(split, some), world.device, workers=self.workers):
+            with reader.watching():
+                outputs = model(x).float()
+            rows.append(torch.cat([outputs, reader.embeddings(len(x))], 1).cpu())
+        whole = torch.cat(world.gather(torch.cat(rows)))
+        return whole[:, : self.task.outputs], whole[:, self.task.outputs :]
 
     def outputs(self, split: Split) -> Tensor:
         """Return what the task keeps of every sample's outputs, each computed by one process."""

@@ -75,17 +75,21 @@ def costs_of(config: Config, data: Data, world: World) -> Costs:
 
 
 class Pace:
-    """Gives out the steps that fit before `deadline`, with time left to test and to report."""
+    """Gives out the steps that fit before `deadline`, with time left to test and to report.
+
+    The model must then see `more` samples, beside the validation and test splits.
+    """
 
     def __init__(
-        self, deadline: float, costs: Costs, samples: Mapping[str, int], world: World
+        self, deadline: float, costs: Costs, samples: Mapping[str, int], world: World, more: int = 0
     ) -> None:
         self.deadline, self.costs, self.samples, self.world = deadline, costs, samples, world
+        self.more = more
         self.report_seconds = REPORT_SHARE * max(deadline - clock(), 0)
         self.between = samples["val"] * costs.sample  # what an epoch takes beside its steps
 
     def steps(self, epochs_left: int) -> int:
-        scoring = (self.samples["val"] + self.samples["test"]) * self.costs.sample
+        scoring = (self.samples["val"] + self.samples["test"] + self.more) * self.costs.sample
         closing = scoring + self.report_seconds + _CLOSING_SECONDS
         share = (self.deadline - closing - clock()) / epochs_left - self.between
         return min(self.world.gather(max(1, math.floor(share / self.costs.step))))

@@ -12,6 +12,7 @@ from torch import Tensor
 from sanain_fast.data.dataset import Indices, Split
 from sanain_fast.data.masks.legend import UNLABELLED
 from sanain_fast.data.masks.patches import MaskSplit, one_hot
+from sanain_fast.tasks.task import Labels
 
 _SHARE = 0.25  # of the free memory, for each split
 _UPLOAD = 64  # samples at a time
@@ -27,6 +28,10 @@ class Store(ABC):
     @abstractmethod
     def gather(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """Return the inputs and the labels, given `places` on the device. It never waits."""
+
+    def relabel(self, labels: Labels) -> None:
+        """Take other labels, in place."""
+        raise NotImplementedError
 
 
 class _Samples(Store):
@@ -44,6 +49,9 @@ class _Samples(Store):
 
     def gather(self, places: Tensor) -> tuple[Tensor, Tensor]:
         return self.x.index_select(0, places), self.labels.index_select(0, places)
+
+    def relabel(self, labels: Labels) -> None:
+        self.labels.copy_(torch.as_tensor(labels))
 
 
 class _Patches(Store):

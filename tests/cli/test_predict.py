@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import sanain_fast as sf
-from sanain_fast.cli.predict import _as_text
+from sanain_fast.runs.tables import as_text
 from tests.cli.runs import FIXTURES, QUICK, call, fails, succeeds, without_report, write_folder
 from tests.tasks.shapes import TINY, blocks, save
 
@@ -64,9 +64,9 @@ def test_names_stay_text_in_a_spreadsheet(run, tmp_path, monkeypatch):
     succeeds("predict", run, *CLASSES, "--out", "table.csv")
     assert (tmp_path / "table.csv").read_bytes() == printed.encode("utf-8-sig")
     for name in ("=A1", "+1", "-x", "@sum", "\t=1", " =1", "007", "1-2", "1e5", "SEPT2", "TRUE"):
-        assert _as_text(name) == "'" + name
+        assert as_text(name) == "'" + name
     for name in ("cat", "0", "42", "007.png", "3d", "a=b", "marker 1"):
-        assert _as_text(name) == name
+        assert as_text(name) == name
 
 
 def test_a_bad_file_is_named_and_the_rest_are_classified(run, tmp_path):

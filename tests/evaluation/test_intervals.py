@@ -8,9 +8,10 @@ import torch
 
 from sanain_fast.data.dataset import Split
 from sanain_fast.evaluation import figures, robustness
+from sanain_fast.evaluation.scores import details
 from sanain_fast.tasks import intervals
 from sanain_fast.tasks.regress import Regress
-from tests.cli.runs import QUICK, spots, succeeds
+from tests.cli.runs import QUICK, TWO_CLASSES, spots, succeeds
 
 
 @pytest.mark.parametrize("wrong_groups", [0, 1, 4])
@@ -27,6 +28,40 @@ def test_intervals_cover_the_truth_when_uneven_groups_err_together():
         low, high = intervals.of_error((rng.random(8) < 0.3)[groups], groups)
         covered.append(low <= 30 <= high)
     assert np.mean(covered) > 0.93
+
+
+def auc_interval(scores, labels, groups=None):
+    logits = torch.tensor(np.stack([0 * scores, scores], 1))
+    split = Split(None, labels, torch.as_tensor, groups=groups)
+    return details(TWO_CLASSES, logits, split).get("auc_interval")
+
+
+@pytest.mark.parametrize(("gap", "true"), [(1, 0.7602), (2.5, 0.9615)])
+def test_the_aucs_interval_covers_the_truth_with_few_groups(gap, true):
+    rng, groups = np.random.default_rng(0), np.arange(24).repeat(5)
+    labels, ends = (groups < 8).astype(int), []
+    for _ in range(200):
+        scores = gap * labels + 0.8 * rng.normal(size=24)[groups] + 0.6 * rng.normal(size=120)
+
+        def area(marks, scores=scores):
+            own, others = (scores[marks & (labels == each)] for each in (1, 0))
+            return {"auc": (own[:, None] > others).mean()}
+
+        ends.append(intervals.of_shares(area, groups, labels > 0)["auc"])
+    low, high = np.transpose(ends)
+    assert np.mean((low <= true) & (true <= high)) > 0.92
+    assert np.median(high - low) < 0.45 and low.min() >= 0 and high.max() <= 1
+
+
+def test_the_aucs_interval_counts_groups_and_is_never_a_point():
+    labels = np.arange(16) % 2
+    scores = labels + np.random.default_rng(0).normal(size=16)
+    repeated = [each.repeat(30) for each in (scores, labels, np.arange(16))]
+    low, high = auc_interval(*repeated)
+    assert [low, high] == pytest.approx(auc_interval(scores, labels))
+    assert np.ptp(auc_interval(*repeated[:2])) < (high - low) / 3
+    assert auc_interval(labels * 1.0, labels) == pytest.approx([0.6756, 1], abs=1e-4)
+    assert auc_interval(scores, labels, np.arange(16) // 8) is None
 
 
 def test_the_jackknife_of_a_mean_is_students_interval_over_the_groups():

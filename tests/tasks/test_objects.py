@@ -201,6 +201,11 @@ def test_numbered_masks_train_a_model_that_tells_touching_objects_apart(trained)
     assert "task: objects" in printed and "undefined" not in printed
     assert 0.9 <= metrics["test_f1"] == metrics["f1_by_iou"]["0.5"] <= 1
     assert json.loads(succeeds("eval", root / "run"))["test_f1"] == metrics["test_f1"]
+    (row,) = csv.DictReader((root / "run/test-predictions.csv").open(encoding="utf-8-sig"))
+    mask = np.load(root / "run/test-masks.npz")[row["sample"]]
+    assert mask.max() == int(row["count"]) == metrics["found_objects"]
+    other = json.loads(succeeds("eval", root / "run", "--split", "train"))
+    assert 0 < other["f1_interval"][0] < other["train_f1"] <= other["f1_interval"][1] + 1e-9
     assert 'class="crop"' in (root / "run/report.html").read_text()
 
 

@@ -66,3 +66,13 @@ def test_mirrors_alone_only_flip_and_no_setting_changes_nothing():
     same, flipped = ((y - z).abs().flatten(1).amax(1) < 1e-5 for z in (x, x.flip(-1)))
     assert (same ^ flipped).all() and same.any() and flipped.any()
     assert augmented(x) is x
+
+
+@pytest.mark.parametrize("sides", [(20, 30), (10, 20, 10)])
+def test_erasing_blanks_one_box_anywhere(sides):
+    torch.manual_seed(0)
+    augment = Augmentation(Settings(erase=0.3), (2, *sides), torch.device("cpu"))
+    x, _ = augment(torch.ones(400, 2, *sides), torch.zeros(400), TWO_CLASSES)
+    blank = (x == 0).flatten(2)
+    assert blank[:, 0].equal(blank[:, 1]) and blank.any(0).float().mean() > 0.99
+    assert blank.float().mean(2).max() == pytest.approx(0.3 ** len(sides))

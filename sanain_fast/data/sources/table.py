@@ -1,8 +1,9 @@
 """A table with a row for each sample: its path and label, and perhaps its group and split."""
 
 import math
+import os
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -100,6 +101,34 @@ def files(path: Path, columns: Sequence[str], report: Callable[[Exception], None
         except ValueError as error:
             report(ValueError(f"{path}: line {line}: {error}"))
     return list(dict.fromkeys(found))
+
+
+def groups(path: Path, columns: Sequence[str], group_column: str) -> dict[Path, str]:
+    """Return the group of each of a table's `files`, which leaves the bad paths to report."""
+    found: dict[Path, str] = {}
+    with naming(path):
+        sheet = Sheet(path, *([name] for name in columns))
+        at = sheet.column(next(filter(sheet.has, columns), columns[0]), "path")
+        group_at = sheet.column(group_column, "group")
+        for line, row in sheet.rows:
+            try:
+                file = Path(os.path.abspath(_file(path.parent, row[at])[0]))
+            except ValueError:
+                continue
+            with naming(f"line {line}"):
+                _check_cell("group", row[group_at])
+                if found.setdefault(file, group := plain(row[group_at])) != group:
+                    raise ValueError(f"{row[at]} is in the groups {found[file]!r} and {group!r}")
+    return found
+
+
+def group_of(file: Path, listed: Mapping[Path, str]) -> str:
+    """Return the group of a file, or of the listed folder that it lies in."""
+    file = Path(os.path.abspath(file))
+    for each in (file, *file.parents):
+        if each in listed:
+            return listed[each]
+    raise ValueError(f"{file}: the table gives it no group")
 
 
 def _entry(folder: Path, row: dict[str, str], labels: list[str], kind: str) -> tuple[str, Entry]:

@@ -115,6 +115,13 @@ def _classes(facts: Facts, per_class: int) -> Choices:
         yield "balance", 0.5, "a class is over three times rarer than the commonest"
 
 
+def _guesses(facts: Facts, unlabelled: str | None, augment: float) -> Choices:
+    if unlabelled and augment:
+        yield "erase", 0.3, "a wrong guess must not be easy to learn by heart"
+    if unlabelled:
+        yield "prefer_later", True, "the guesses go on improving, by less than few labels can show"
+
+
 def _optimiser(facts: Facts, optimizer: str, pretrained: bool) -> Choices:
     if optimizer != "adamw":
         return
@@ -138,7 +145,7 @@ def _as_published(facts: Facts, method: str, augment: float, crop: float) -> Cho
 Rule = Callable[..., Choices]
 RULES: tuple[Rule, ...] = (
     *(_network, _fixed_network, _task, _length, _width, _augmentation, _fill),
-    *(_copies, _stretch, _range, _classes, _optimiser),
+    *(_copies, _stretch, _range, _classes, _guesses, _optimiser),
 )
 
 

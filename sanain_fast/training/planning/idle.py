@@ -21,8 +21,14 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
     yield ["resize"] if task.dense else ["patch", "unlabelled_value"], "task"
     if task.targets in ("numbers", "mask"):
         yield ["label_smoothing", "balance"], "task"
+    if task.targets != "class":
+        yield ["prefer_later"], "task"
+    if settings.balance:  # the AUC then chooses the epoch
+        yield ["prefer_later"], "balance"
+    if not settings.sensitivity:
+        yield ["positive"], "sensitivity"
     if settings.freeze:
-        yield ["minutes", "augment", "crop", "max_shift", "sync_norm"], "freeze"
+        yield ["minutes", "augment", "crop", "erase", "max_shift", "sync_norm"], "freeze"
     if settings.unstretched:
         yield ["scaling", "train_copies", "range_weight", "variance_weight"], "init_range"
     if settings.fixed_range:

@@ -7,11 +7,13 @@ from typing import Any
 
 from sanain_fast.data.dataset import Data
 from sanain_fast.data.preprocess.preprocessing import naming
-from sanain_fast.data.sources import catalogue
+from sanain_fast.data.sources import catalogue, pool
 from sanain_fast.runs import run_folder, transfer
 from sanain_fast.runs.run_folder import Config
 from sanain_fast.runs.settings import Settings
+from sanain_fast.tasks import sensitivity
 from sanain_fast.tasks.task import Task, task_named
+from sanain_fast.training import guessing
 from sanain_fast.training.planning import defaults, doubts, machine, printing, reading
 from sanain_fast.training.planning.decisions import Decisions, all_of
 from sanain_fast.training.planning.facts import Facts
@@ -57,6 +59,10 @@ def planned(
     asked = decisions.settings
     data = reading.completed(found, asked)
     facts = Facts(data, _task(asked, data), asked.data, earlier)
+    if asked.unlabelled:  # these two are refused before the trials take their time
+        pool.check(Path(asked.unlabelled), data, guessing.columns(asked)[1])
+    if asked.sensitivity:
+        sensitivity.positive_class(facts.task, asked.positive)
     if defaults.is_tuned(asked) and not facts.task.dense:
         trials = Trials(decisions, found, facts, world)
         for name, rule in doubts.RULES.items():

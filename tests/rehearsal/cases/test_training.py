@@ -12,7 +12,8 @@ import torch
 from torch.testing import assert_close
 from tqdm import tqdm
 
-from sanain_fast.data.dataset import Split
+from sanain_fast.data.dataset import Data, Split
+from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.ops.gpu import support
 from sanain_fast.runs import run_folder
 from sanain_fast.runs.checkpoint import State
@@ -20,6 +21,7 @@ from sanain_fast.runs.methods import BackboneAlone, Sanain
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.regress import Regress
 from sanain_fast.training import pace, resident
+from sanain_fast.training.guessing import Guesses
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World
 from tests.cli.runs import (
@@ -93,7 +95,7 @@ def replays(trainer):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"average": True, "micro_batch": 2},
+        {"average": True, "micro_batch": 2, "erase": 0.3},
         {"optimizer": "sgd", "precision": "float16"},
         {"optimizer": "rmsprop", "crop": 1, "max_shift": 1, "mirrors": True},
         pytest.param({"kind": Sanain, "backbone": "compact64", "width": 0.1}, marks=full),
@@ -142,6 +144,28 @@ def test_minutes_are_planned_with_replayed_steps(gpu):
     with gpu.watching() as seen:
         pace.measure(trainer_for().method, split_for().batch(np.arange(4)), World(GPU))
     assert seen.launches.count("graph") > 1
+
+
+def test_replayed_steps_read_the_newest_guesses(tmp_path):
+    x, y = spots(SAMPLES)
+    np.save(tmp_path / "more.npy", spots(20)[0])
+    read = Preprocessing(1, (8, 8))
+    held = Split(spots(2)[0], y[:2], read)
+    data = Data({"train": Split(x, y, read), "val": held, "test": held}, ("0", "1"), read)
+    settings = {"augment": 0, "learning_rate": 1e-3, "unlabelled": str(tmp_path / "more.npy")}
+    found = []
+    for device in (torch.device("cpu"), GPU):
+        method = trainer_for(**settings).method.to(device)
+        guesses = Guesses(method.settings, data)
+        trainer, rows = Trainer(method, World(device), 0, guesses), []
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            for epoch in (1, 2, 3):
+                rows.append(trainer.epoch(epoch, guesses.split, tqdm(disable=True)))
+                guesses.take((np.arange(20) + epoch) % 2)  # first all wrong, and then all right
+            found.append((rows, trainer.described(guesses.split, np.arange(SAMPLES, 44))))
+    assert replays(trainer) and isinstance(trainer.gpu.split, resident.Resident)
+    assert_close(*found, rtol=1e-2, atol=1e-3)
+    assert rows[1]["train_error"] > rows[2]["train_error"] + 20
 
 
 def test_data_that_does_not_fit_is_streamed(gpu):

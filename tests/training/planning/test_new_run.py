@@ -50,6 +50,9 @@ OTHERS = {
     "precision": ["bfloat16"],
     "schedule": ["step"],
     "average": [True],
+    "erase": [0.0, 0.5],
+    "unlabelled": ["more"],
+    "prefer_later": [False, True],
     "patience": [2],
 }
 
@@ -88,6 +91,7 @@ def nothing_runs(monkeypatch):
     monkeypatch.setattr(new_run.Config, "method", lambda config: method)
     monkeypatch.setattr(memory, "sample_bytes", lambda *_: memory.LIMIT // 20)
     monkeypatch.setattr(pace, "costs_of", costs_of)
+    monkeypatch.setattr(new_run.pool, "check", lambda *_: None)
     monkeypatch.setattr(pace, "clock", lambda: 0.0)
     monkeypatch.setattr(pretrained, "architecture_of", lambda name: None)
     monkeypatch.setattr(pretrained, "scale", lambda *_: None)
