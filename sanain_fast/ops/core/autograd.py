@@ -135,7 +135,7 @@ def _kernel_gradients(
     needs: Sequence[bool],
     args: Sequence[Any],
 ) -> Iterator[Tensor | None]:
-    """A residual's gradient is the result's. An op must not return its input, so this does."""
+    """Residuals get the result's gradient here, since an op must not return its own input."""
     shared = [name in pair.spec.residuals for name in pair.names]
     own = [need and not residual for need, residual in zip(needs, shared, strict=True)]
     flops.tell_counters()

@@ -15,10 +15,8 @@ from sanain_fast.reference._scale_shift import numbered
 
 def _call(spec: FourierAct, y: Tensor, grads: Iterable[Tensor | None]) -> None:
     own = spec.to_samples, spec.from_samples, numbered(spec.function)
-    threads = torch.get_num_threads()
-    extension.call(
-        extension.native.fourier_act, *scale_shift.inputs(spec), *own, y, *grads, threads
-    )
+    arguments = *scale_shift.inputs(spec), *own, y, *grads
+    extension.call(extension.native.fourier_act, *arguments, torch.get_num_threads())
 
 
 def forward(spec: FourierAct) -> Tensor:
