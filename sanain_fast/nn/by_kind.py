@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sanain_fast.nn.summands import table
+from sanain_fast.nn.summands import Indices
 from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.long_sums import BlockBasis, kinds
@@ -36,14 +36,16 @@ class ByKind(nn.Module):
         of_channels = np.tile(np.repeat(of_terms, widths[of_terms]), fields.count)
         self.sorted = bool((np.diff(of_channels) >= 0).all())
         order = np.argsort(of_channels, kind="stable")
-        self.order, self.inverse = table(order), table(np.argsort(order))
+        self.order, self.inverse = Indices(order), Indices(np.argsort(order))
 
     def cut(self, x: Tensor, axis: int = 1) -> Sequence[Tensor]:
-        return (x if self.sorted else x.index_select(axis, self.order)).split(self.sizes, axis)
+        return (x if self.sorted else x.index_select(axis, self.order.on(x))).split(
+            self.sizes, axis
+        )
 
     def join(self, parts: list[Tensor]) -> Tensor:
         y = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        return y if self.sorted else y.index_select(1, self.inverse)
+        return y if self.sorted else y.index_select(1, self.inverse.on(y))
 
 
 class ConvByKind(nn.Module):
@@ -56,7 +58,7 @@ class ConvByKind(nn.Module):
         self.inputs, self.outputs = ByKind(in_type), ByKind(out_type)
         self.shapes = [block.filters.shape for block in basis.blocks]
         self.sizes = [block.filters.size for block in basis.blocks]
-        self.filters = table(np.concatenate([block.filters for block in basis.blocks], axis=None))
+        self.filters = Indices(np.concatenate([block.filters for block in basis.blocks], axis=None))
         self.ends = []  # of each block: the kinds that it reads and writes, then their names
         for block in basis.blocks:
             i, o = (block.target, block.source) if transposed else (block.source, block.target)
@@ -65,7 +67,7 @@ class ConvByKind(nn.Module):
     def forward(self, x: Tensor, weight: Tensor, convolve: Convolve) -> Tensor:
         parts = self.inputs.cut(x)
         sums: dict[int, Tensor] = {}
-        weights = weight.index_select(2, self.filters).split(self.sizes, 2)
+        weights = weight.index_select(2, self.filters.on(weight)).split(self.sizes, 2)
         for (i, o, source, target), shape, own in zip(self.ends, self.shapes, weights, strict=True):
             by_term = split_axis(own, 2, shape).transpose(1, 2).flatten(2, 3).flatten(0, 1)
             y = convolve(parts[i], by_term, source, target)

@@ -16,7 +16,7 @@ from sanain_fast.fusion.plan import run_steps
 from sanain_fast.fusion.steps import Conv, Fields, Foreign, Step, Window
 from sanain_fast.nn.by_kind import ConvByKind
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.summands import table
+from sanain_fast.nn.summands import Indices, table
 from sanain_fast.ops.conv_transpose import check_output_padding
 from sanain_fast.ops.steerable_conv import LARGEST_UNROLLED
 from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, default_rings, filter_basis
@@ -54,7 +54,7 @@ def _padded(x: Tensor, fields: Fields, padding: Sequence[int], mode: str) -> Ten
     return F.pad(x, [amount for amount in padding[::-1] for _ in range(2)], mode)
 
 
-def _bias_shares(field: Representation) -> tuple[Tensor, Tensor]:
+def _bias_shares(field: Representation) -> tuple[Indices, Tensor]:
     """Return as [channel, n] which of a field's biases each channel takes, and how much of each."""
     counts = [len(term.invariants) for term, _ in field.summands]
     biases, shares = np.zeros((field.size, max(counts)), int), np.zeros((field.size, max(counts)))
@@ -64,7 +64,7 @@ def _bias_shares(field: Representation) -> tuple[Tensor, Tensor]:
         biases[channels, :count] = first + np.arange(count)
         shares[channels, :count] = term.invariants.T
     # A field's only bias is scaled as the ops scale it.
-    return table(biases), table(field.invariant[:, None] if sum(counts) == 1 else shares)
+    return Indices(biases), table(field.invariant[:, None] if sum(counts) == 1 else shares)
 
 
 class _Conv(SteerableLayer):
@@ -187,7 +187,7 @@ class _Conv(SteerableLayer):
             y = self._by_kind(x, self.weight, self._op)
         if self.bias is None:
             return y
-        biases = self.bias.view(self.bias.shape[0], -1)[:, self._biases]
+        biases = self.bias.view(self.bias.shape[0], -1)[:, self._biases.on(y)]
         return y + (biases * self._shares).sum(2).to(y.dtype).view(-1, *[1] * self._ndim)
 
     def extra_repr(self) -> str:

@@ -172,5 +172,6 @@ class FieldBatchNorm(_Fieldwise):
                 moments = list(ops.channel_moments(x))
             mean, variance = self._terms.statistics(*moments)
             if norm.running is not None:
-                norm.running.update(torch.stack([mean, variance]), pixels * self._terms.sizes)
+                values = pixels * self._terms.sizes.on(x)
+                norm.running.update(torch.stack([mean, variance]), values)
         return self._terms.scale_and_shift(weight, bias, mean, variance, norm.eps)

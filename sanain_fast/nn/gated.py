@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sanain_fast._checks import one_of
 from sanain_fast.nn.layer import field_type
 from sanain_fast.nn.mixed import BlockLayer
-from sanain_fast.nn.summands import Summand, summands, table
+from sanain_fast.nn.summands import Indices, Summand, summands
 from sanain_fast.ops.block_act import Block
 from sanain_fast.reference._scale_shift import check_function
 from sanain_fast.reference.field_norm_act import ACTIVATIONS
@@ -99,12 +99,12 @@ class NormActivation(BlockLayer):
         vectors = np.array([not term.permutes for term in terms])
         learns = bias and function != "squash" and vectors.any()
         self.log_bias = nn.Parameter(torch.zeros(vectors.sum())) if learns else None
-        self._thresholds = table(vectors.cumsum() * vectors)  # counted from 1, with 0 for none
+        self._thresholds = Indices(vectors.cumsum() * vectors)  # counted from 1, with 0 for none
 
     def _offset(self) -> Tensor | None:
         if self.log_bias is None:
             return None
-        return F.pad(self.log_bias.exp(), (1, 0))[self._thresholds]
+        return F.pad(self.log_bias.exp(), (1, 0))[self._thresholds.on(self.log_bias)]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, {self._options}"

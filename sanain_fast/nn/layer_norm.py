@@ -36,8 +36,8 @@ class FieldLayerNorm(SteerableLayer):
     def forward(self, x: Tensor) -> Tensor:
         if not (tokens := self._are_tokens(x)):
             self._check_pixelwise(x)
-        weight = None if self.weight is None else self.weight[self._owners]
-        bias = None if self.bias is None else self.bias[self._owners] * self._directions
+        weight = None if self.weight is None else self.weight[self._owners.on(x)]
+        bias = None if self.bias is None else self.bias[self._owners.on(x)] * self._directions
         if tokens and self._fields.permutes:  # torch's kernel is made for this layout
             weight, bias = (each if each is None else each.to(x.dtype) for each in (weight, bias))
             return F.layer_norm(x, (self._channels,), weight, bias, self.eps)

@@ -9,7 +9,7 @@ from torch import Tensor
 from sanain_fast import ops
 from sanain_fast._checks import number, per_axis
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.summands import summands, table
+from sanain_fast.nn.summands import Indices, summands
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.ops.pool import check_padding
 from sanain_fast.steerable.fields import FieldType
@@ -62,7 +62,7 @@ class FieldMaxPool(SteerableLayer):
             blocks = [Block("each" if t.permutes else "length", t.start, t.size) for t in terms]
             self._keys = plan(blocks)
             sharers = [n for b in blocks for n in ([1] * b.size if b.kind == "each" else [b.size])]
-            self._key_of = table([key for key, n in enumerate(sharers) for _ in range(n)])
+            self._key_of = Indices([key for key, n in enumerate(sharers) for _ in range(n)])
 
     def forward(self, x: Tensor) -> Tensor:
         self._check(x)
@@ -90,7 +90,7 @@ class FieldMaxPool(SteerableLayer):
         largest: Callable[..., Tensor] = F.max_pool2d if self._ndim == 2 else F.max_pool3d
         compared = ops.block_act(x.detach(), keys)
         _, pixels = largest(compared, self.kernel_size, step, self.padding, return_indices=True)
-        pixels = pixels.index_select(1, self._key_of)
+        pixels = pixels.index_select(1, self._key_of.on(x))
         return x.flatten(2).gather(2, pixels.flatten(2)).view(pixels.shape)
 
     def extra_repr(self) -> str:

@@ -10,7 +10,7 @@ from sanain_fast import ops
 from sanain_fast.fusion.steps import Kernel, Step
 from sanain_fast.nn.by_kind import ByKind
 from sanain_fast.nn.layer import SteerableLayer
-from sanain_fast.nn.summands import directions, owners, summands, table
+from sanain_fast.nn.summands import Indices, directions, owners, summands, table
 from sanain_fast.ops.block_act import Block, plan
 from sanain_fast.ops.field_norm_act import check_samples
 from sanain_fast.reference._tensors import wide
@@ -27,16 +27,16 @@ class MixedNorm(nn.Module):
         super().__init__()
         terms = summands(fields)
         self.owners, self.directions = owners(fields), directions(fields)
-        self.sizes = table([term.size for term in terms])
+        self.sizes = Indices([term.size for term in terms])
         self.squares = table([np.sum(term.field.invariant**2) or 1.0 for term in terms])
 
     def _sums(self, values: Tensor) -> Tensor:
-        return values.new_zeros(self.sizes.shape).scatter_add(0, self.owners, values)
+        return values.new_zeros(self.squares.shape).scatter_add(0, self.owners.on(values), values)
 
     def statistics(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
         mean = self._sums(means * self.directions) / self.squares
-        left = means - mean[self.owners] * self.directions
-        return mean, self._sums(torch.addcmul(variances, left, left)) / self.sizes
+        left = means - mean[self.owners.on(mean)] * self.directions
+        return mean, self._sums(torch.addcmul(variances, left, left)) / self.sizes.on(mean)
 
     def scale_and_shift(
         self, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: float
@@ -45,7 +45,8 @@ class MixedNorm(nn.Module):
         scale = (variance.to(wide(variance.dtype)) + eps).rsqrt()
         scale = scale if weight is None else scale * weight
         shift = -mean * scale if bias is None else bias - mean * scale
-        return scale[self.owners], shift[self.owners] * self.directions
+        owner = self.owners.on(scale)
+        return scale[owner], shift[owner] * self.directions
 
 
 def sampling(field: Representation, samples: int | None) -> tuple[Array, Array]:

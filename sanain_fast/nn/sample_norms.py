@@ -1,5 +1,6 @@
 """Norms whose statistics are those of each sample alone, for batches of one or two."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +8,7 @@ from sanain_fast import ops
 from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast.nn.fieldwise import Downsample, FieldActivation
 from sanain_fast.nn.layer import SteerableLayer, field_type
-from sanain_fast.nn.summands import directions, owners
+from sanain_fast.nn.summands import Indices, directions, owners, summands
 from sanain_fast.ops.core import checks
 from sanain_fast.reference._scale_shift import check_function
 from sanain_fast.reference._tensors import wide
@@ -23,17 +24,16 @@ class _AnyFields(nn.Module):
         super().__init__()
         self.owners, self.directions = owners(fields), directions(fields)
         terms = len(representation(fields.field).summands)
-        owner = self.owners
+        owner = np.array([n for n, term in enumerate(summands(fields)) for _ in range(term.size)])
         # The channels of one term, in all the fields of one group, share their statistics.
-        self.sets = nn.Buffer(
-            owner // (terms * fields.count // groups) * terms + owner % terms, persistent=False
-        )
+        self.sets = Indices(owner // (terms * fields.count // groups) * terms + owner % terms)
         self.after = nn.Sequential(*after)
 
     def _shared(self, values: Tensor) -> Tensor:
         """Return for each channel, along the last axis, the sum over its set."""
-        sums = torch.zeros_like(values).scatter_add(-1, self.sets.expand_as(values), values)
-        return sums.index_select(-1, self.sets)
+        sets = self.sets.on(values)
+        sums = torch.zeros_like(values).scatter_add(-1, sets.expand_as(values), values)
+        return sums.index_select(-1, sets)
 
     def forward(
         self,
@@ -49,9 +49,9 @@ class _AnyFields(nn.Module):
         y = y - (mean * along)[..., None]
         variance = self._shared(y.square().mean(2)) / self._shared(torch.ones_like(along))
         scale = (variance + eps).rsqrt()
-        y = y * (scale if weight is None else scale * weight[self.owners])[..., None]
+        y = y * (scale if weight is None else scale * weight[self.owners.on(x)])[..., None]
         if bias is not None:
-            y = y + (bias[self.owners] * along)[:, None]
+            y = y + (bias[self.owners.on(x)] * along)[:, None]
         y = y.view(x.shape) if residual is None else y.view(x.shape) + residual
         return self.after(y.to(x.dtype))
 

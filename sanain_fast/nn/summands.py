@@ -1,6 +1,7 @@
 """A field type as a list of the terms of its sums, each of which a layer treats as one vector."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -43,14 +44,32 @@ def same_channels(given: FieldType, taken: FieldType) -> bool:
 def table(values: ArrayLike) -> Tensor:
     """Return a buffer that follows its module between devices, and stays out of checkpoints."""
     array = np.ascontiguousarray(values)
-    dtype = torch.get_default_dtype() if array.dtype.kind == "f" else torch.int64
-    return nn.Buffer(torch.tensor(array, dtype=dtype), persistent=False)
+    return nn.Buffer(torch.tensor(array, dtype=torch.get_default_dtype()), persistent=False)
 
 
-def owners(fields: FieldType) -> Tensor:
-    """Return a table of the summand to which each channel belongs."""
+class Indices(nn.Module):
+    """The same for whole numbers.
+
+    They are not a buffer, since torch's weight averaging may average those too, and rounds down.
+    """
+
+    def __init__(self, values: ArrayLike) -> None:
+        super().__init__()
+        self.values = torch.tensor(np.ascontiguousarray(values), dtype=torch.int64)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.values = fn(self.values)
+        return self
+
+    def on(self, like: Tensor) -> Tensor:
+        """Return them on a tensor's device. `DataParallel` moves only parameters and buffers."""
+        return self.values.to(like.device)
+
+
+def owners(fields: FieldType) -> Indices:
+    """Return the summand to which each channel belongs."""
     sizes = [summand.size for summand in summands(fields)]
-    return table(np.repeat(range(len(sizes)), sizes))
+    return Indices(np.repeat(range(len(sizes)), sizes))
 
 
 def directions(fields: FieldType) -> Tensor:
