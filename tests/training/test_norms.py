@@ -75,7 +75,7 @@ def test_one_bright_sample_does_not_move_them(narrow, bright):
 def test_a_regression_ends_on_the_statistics_that_it_predicts_with(narrow):
     x, y = spots(16)
     split = Split(torch.from_numpy(x)[:, None] / 255, np.float32(y[:, None]), torch.as_tensor)
-    task = Regress(("value",), {"centre": [0.5], "spread": [0.5]})
+    task = Regress(("value",), {"centre": [0.5], "spread": [0.5], "signed": [True]})
     built = method_named("backbone")(Settings(backbone="small", epochs=5), (1, 8, 8), task, 16)
     trainer, means = Trainer(built, World(torch.device("cpu")), 0), []
     for epoch in range(1, 6):

@@ -119,7 +119,7 @@ def test_the_optimiser_in_the_graph_is_the_cpus(optimizer):
 
 
 def test_a_regression_is_captured_anew_once_its_norms_are_fixed():
-    task = Regress(("value",), {"centre": [0.5], "spread": [0.5]})
+    task = Regress(("value",), {"centre": [0.5], "spread": [0.5], "signed": [True]})
     graphed, eager = (trainer_for(task=task, graphs=graphs) for graphs in (True, False))
     assert_close(trained(graphed, split_for(task), 5), trained(eager, split_for(task), 5))
     assert replays(graphed)
