@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import nn
 
+from sanain_fast._torch_private import has_saved_tensor_hooks
 from sanain_fast.fusion.deferred import Deferring
 from sanain_fast.fusion.graph import has_hooks, is_unwatched
 from sanain_fast.fusion.held import (
@@ -78,9 +79,11 @@ def opened(sequence: nn.Module) -> list[nn.Module]:
 
 def _in_turn(sequence: nn.Module, input: Typed) -> Typed:
     layers = opened(sequence)
+    # A checkpoint's recomputation is given a plain tensor, and must make the same calls.
+    may_wait = not torch.compiler.is_compiling() and not has_saved_tensor_hooks()
     while layers:
         first = layers[0]
-        can_wait = isinstance(input, Held) and not input._cell.exposed
+        can_wait = may_wait and isinstance(input, Held) and not input._cell.exposed
         if can_wait or not (isinstance(first, Deferring) and first._waits):
             input, layers = first(input), layers[1:]
         else:

@@ -129,3 +129,38 @@ def test_a_trace_holds_the_filter_and_does_not_expand_it():
     traced = torch.jit.trace(sf.accelerate(model).eval(), x)
     kinds = {node.kind() for node in traced.inlined_graph.nodes()}
     assert {kind for kind in kinds if kind.startswith("aten")} == {"aten::_convolution"}
+
+
+class HomeMade(ESCNN.EquivariantModule):
+    """A user's own convolution, which stores and drops its filter as escnn's does."""
+
+    def __init__(self, like):
+        super().__init__()
+        self.in_type, self.out_type = like.in_type, like.out_type
+        self.basisexpansion, self.weights = like.basisexpansion, like.weights
+
+    def expand_parameters(self):
+        return self.basisexpansion(self.weights).unflatten(2, (3, 3))
+
+    def train(self, mode=True):
+        if hasattr(self, "filter"):
+            del self.filter
+        if not mode:
+            self.register_buffer("filter", self.expand_parameters())
+        return super().train(mode)
+
+    def forward(self, input):
+        filters = self.expand_parameters() if self.training else self.filter
+        return self.out_type(torch.conv2d(input.tensor, filters))
+
+    def evaluate_output_shape(self, shape):
+        raise NotImplementedError
+
+
+def test_a_layer_written_from_scratch_keeps_its_own_filter():
+    model, x = build("conv")
+    model.layer = HomeMade(model.layer)
+    fast = sf.accelerate(model)
+    for training in (True, False, True):
+        assert torch.equal(fast.train(training)(x), model.train(training)(x))
+        assert fast.state_dict().keys() == model.state_dict().keys()

@@ -32,6 +32,7 @@ class Scripted(nn.Module):
         self.branch = peer.SequentialModule(
             conv(types, types, padding=1), peer.InnerBatchNorm(types)
         )
+        self.norm_first = peer.SequentialModule(self.norm, self.elu, self.conv, self.elu)
         self.restrict = peer.RestrictionModule(types, 2)
         self.weaker_relu = peer.ReLU(self.restrict.out_type)
 
@@ -140,6 +141,10 @@ def checkpointed(m, x):
     return checkpoint(block, m.norm(x), use_reentrant=False)
 
 
+def checkpointed_sequence(m, x):
+    return checkpoint(m.norm_first, x, use_reentrant=False)
+
+
 def rewrapped(m, x):
     y = m.norm(x)
     y.tensor = y.tensor * 2
@@ -157,6 +162,7 @@ def rewrapped(m, x):
         with_its_norm_frozen,
         on_other_parameters,
         checkpointed,
+        checkpointed_sequence,
         rewrapped,
     ],
 )

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from sanain_fast._torch_private import in_forward_mode, version_of
 from sanain_fast.fusion.guard import Notes
+from sanain_fast.interop import peers
 from sanain_fast.reference._tensors import is_plain
 from sanain_fast.reference._tracing import is_tracing, untraced
 
@@ -21,8 +22,10 @@ EXPANDED = ("filter", "matrix", "expanded_bias")
 
 
 def stores_expansion(layer: nn.Module) -> bool:
-    """Tell a peer's convolution or linear layer from the rest. One on points stores no filter."""
-    return hasattr(layer, "expand_parameters") and hasattr(layer, "basisexpansion")
+    """Tell a peer's convolution or linear layer from the rest. One on points stores no filter, and
+    a layer that a user wrote from scratch looks after its own."""
+    kinds = [k for k in type(layer).__mro__ if k.__module__.partition(".")[0] in peers.NAMES]
+    return any("expand_parameters" in vars(k) for k in kinds) and hasattr(layer, "basisexpansion")
 
 
 class _Expansion(NamedTuple):
