@@ -38,7 +38,7 @@ class Wrapped(torch.nn.Module):
 
 def build(kind):
     """Return a model of one layer that stores its dense weights, and an input."""
-    peer, types, shape = ESCNN, fields("C4", "rr"), (2, 8, 11, 11)
+    peer, types, shape = ESCNN, fields("C4", "rr"), (2, 8, 17, 17)
     if kind == "e2cnn":
         peer, types = E2CNN, E2CNN.regular(E2CNN.plane(4), 2)
     if kind in ("linear", "product"):
@@ -48,7 +48,7 @@ def build(kind):
     elif kind == "subclass":
         layer = Doubled(types, types, 3)
     else:
-        options = {"transposed": {"kind": "R2ConvTransposed"}, "large": {"kernel_size": 11}}
+        options = {"transposed": {"kind": "R2ConvTransposed"}, "large": {"kernel_size": 17}}
         layer = conv(types, types, **options.get(kind, {}))
     return Wrapped(layer, peer.GeometricTensor), torch.randn(shape)
 
