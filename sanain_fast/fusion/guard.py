@@ -22,6 +22,12 @@ class Notes:
         return type(self), ()
 
 
+def _computes_weights(module: nn.Module) -> bool:
+    """Tell whether reading its weights may give other tensors each time, so that no guard holds."""
+    attributes = (getattr(type(module), name, None) for name in ("weight", "bias"))
+    return is_parametrized(module) or any(isinstance(each, property) for each in attributes)
+
+
 class Guard:
     """Knows which object each attribute of a module was, and each of the modules inside it.
 
@@ -35,11 +41,11 @@ class Guard:
     ) -> None:
         self._modules: list[nn.Module] = []
         tables: list[Any] = [*GLOBAL_HOOKS]
-        computed = False  # a parametrization gives another tensor at each call
+        computed = False
         waiting = [root]
         while waiting:
             parent = waiting.pop()
-            computed |= is_parametrized(parent)
+            computed |= _computes_weights(parent)
             tables += [parent._parameters, parent._buffers, parent._modules]
             tables += [getattr(parent, name) for name in HOOKS]
             for child in children(parent):

@@ -214,6 +214,20 @@ def test_a_parametrised_norm_is_read_at_each_call():
             assert relative_error(model(x), one_by_one(model, x)) < 1e-5
 
 
+def test_a_weight_that_a_subclass_computes_is_read_at_each_call():
+    class Standardised(SteerableConv):
+        @property
+        def weight(self):
+            return (raw := self._parameters["weight"]) / raw.norm()
+
+    layer, x = conv(), torch.randn(2, C4.channels, 4, 4)
+    layer.__class__ = Standardised
+    for _ in range(2):
+        layer._parameters["weight"].data.normal_()
+        with torch.no_grad():
+            assert relative_error(layer(x), one_by_one(layer, x)) < 1e-5
+
+
 def test_a_global_hook_sees_every_layer():
     model, x, seen = Sequential(conv(), Downsample(C4)), torch.randn(1, C4.channels, 4, 4), []
     model(x)
