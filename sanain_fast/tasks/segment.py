@@ -178,7 +178,7 @@ class Segment(Task):
 
         (dice, iou), (pooled, _) = self._overlaps(kept), self._overlaps(kept.sum(0, keepdim=True))
         found = {"class_dice": by_name(dice), "class_iou": by_name(iou)}
-        scored = (kept[:, 5].sum() / kept[:, 6].sum()).item()
+        scored = (kept[:, 5].double().sum() / kept[:, 6].double().sum()).item()
         absent = [name for name in self.names[self.first :] if name not in found["class_dice"]]
         more = {"scored_share": scored, "absent_classes": absent}
         return found | self._means(pooled_dice=pooled) | more
