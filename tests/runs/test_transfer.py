@@ -138,6 +138,16 @@ def test_freezing_trains_the_last_layer_alone_and_sees_each_sample_once(
     assert json.loads(succeeds("eval", run))["test_loss"] == pytest.approx(from_features, 1e-4)
 
 
+def test_a_frozen_run_guesses_from_its_features(tmp_path, downloads, no_reports):
+    data, run, more = write_npz(tmp_path / "d.npz"), tmp_path / "run", tmp_path / "more.npy"
+    np.save(more, spots(12)[0])
+    flags = "--backbone", TINY, "--freeze", "--unlabelled", more, "--epochs", 3, *QUICK
+    assert (
+        "guesses" in succeeds("train", "--data", data, "--out", run, *flags).split("epoch 3/3")[1]
+    )
+    assert (run / "label-next.csv").read_text().count("more.npy[") == 12
+
+
 def test_a_frozen_run_resumes_exactly_and_can_be_fine_tuned(tmp_path, downloads, no_reports):
     data, whole, cut = write_npz(tmp_path / "d.npz", side=72), tmp_path / "whole", tmp_path / "cut"
     train = "train", "--data", data, "--backbone", TINY, "--freeze", "--schedule", "step", *QUICK

@@ -169,7 +169,9 @@ def test_a_run_trains_on_growing_guesses_and_resumes_exactly(train, tmp_path, mo
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("flags", [("--folds", 2, "--minutes", 0.01), ("--balance", 1), None])
+@pytest.mark.parametrize(
+    "flags", [("--folds", 2, "--minutes", 0.01), ("--balance", 1, "--mirrors"), None]
+)
 def test_with_other_ways_to_train(train, tmp_path, flags):
     (succeeds if flags else two_processes)(*train, tmp_path / "run", "--epochs", 2, *flags or ())
     assert (checkpoint(tmp_path / "run")["guesses"] != NONE).any()
