@@ -46,7 +46,7 @@ class State:
         if not settings.prefer_later or settings.balance or "val_error" not in best:
             return best
         least = best["val_error"]
-        bound = least + math.sqrt(least * (100 - least) / self.validated)  # one standard error
+        bound = least + 2 * math.sqrt(least * (100 - least) / self.validated)  # standard errors
         return next(row for row in reversed(self.history) if row["val_error"] <= bound)
 
     def record(self, row: dict[str, float]) -> None:

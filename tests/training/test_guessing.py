@@ -186,7 +186,7 @@ def test_what_is_refused(train, tmp_path):
     assert "classification alone" in fails(*train, run) and not run.exists()
 
 
-@pytest.mark.parametrize(("validated", "kept"), [(33, 3), (1000, 2)])
+@pytest.mark.parametrize(("validated", "kept"), [(33, 4), (200, 3), (1000, 2)])
 def test_a_later_epoch_is_kept_unless_it_is_clearly_worse(validated, kept):
     method = SimpleNamespace(settings=Settings(prefer_later=True), task=TWO_CLASSES)
     state = State(method, None, None, validated)
