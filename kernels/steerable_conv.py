@@ -188,28 +188,55 @@ def _rows(
 
 
 @inline
-def _columns(
+def _column(
+    warp: tl.tensor, column: tl.tensor,
     LANES: tl.constexpr, PRODUCTS: tl.constexpr, OUTPUTS: tl.constexpr, TEAMS: tl.constexpr,
 ) -> tl.tuple:
-    """Return the tile's output field and (lane, product) at each [(team, lane), 1, column]."""
-    warp = tl.arange(0, TEAMS * LANES)[:, None, None]
-    column = tl.arange(0, OUTPUTS // TEAMS * PRODUCTS)[None, None, :]
+    """Return the tile's output field and (lane, product) at a column of a (team, lane)."""
     field_out = warp // LANES * (OUTPUTS // TEAMS) + column // PRODUCTS
     return field_out, warp % LANES * PRODUCTS + column % PRODUCTS
 
 
 @inline
-def _entries(
-    chunk: tl.tensor, step: tl.tensor, first_out: tl.tensor, fields_out: tl.tensor,
-    columns: tl.tuple, STEPS: tl.constexpr, ALL_PRODUCTS: tl.constexpr, DEPTH: tl.constexpr,
+def _columns(
+    LANES: tl.constexpr, PRODUCTS: tl.constexpr, OUTPUTS: tl.constexpr, TEAMS: tl.constexpr,
 ) -> tl.tuple:
-    """Return where a tile of `matrices` starts, and its offsets as [warp, (field, row), column].
+    """Return `_column` at each [(team, lane), 1, column]."""
+    warp = tl.arange(0, TEAMS * LANES)[:, None, None]
+    column = tl.arange(0, OUTPUTS // TEAMS * PRODUCTS)[None, None, :]
+    return _column(warp, column, LANES, PRODUCTS, OUTPUTS, TEAMS)
 
-    The offsets are constants, and so take no registers.
-    """
+
+@inline
+def _tile_start(
+    chunk: tl.tensor, step: tl.tensor, first_out: tl.tensor, fields_out: tl.tensor,
+    STEPS: tl.constexpr, ALL_PRODUCTS: tl.constexpr, DEPTH: tl.constexpr,
+) -> tl.tensor:
     start = (tl.cast(chunk, tl.int64) * fields_out + first_out) * STEPS + step
-    line = columns[0] * (STEPS * ALL_PRODUCTS) + columns[1]
-    return start * (ALL_PRODUCTS * DEPTH), line * DEPTH + tl.arange(0, DEPTH)[None, :, None]
+    return start * (ALL_PRODUCTS * DEPTH)
+
+
+@inline
+def _load_matrices(
+    tile: tl.tensor, outputs: tl.tensor, STEPS: tl.constexpr, DEPTH: tl.constexpr,
+    LANES: tl.constexpr, PRODUCTS: tl.constexpr, OUTPUTS: tl.constexpr, TEAMS: tl.constexpr,
+) -> tl.tensor:
+    """Return a tile as [(team, lane), (field, row), column], with zeros after `outputs` fields.
+
+    Triton lays it out in shared memory in the order of loading. So it is loaded in the blocks that
+    a tensor core reads at once, 16 bytes of 8 columns, which then lie in different banks.
+    """
+    PIECE: tl.constexpr = 128 // tile.dtype.element_ty.primitive_bitwidth
+    WARPS: tl.constexpr = TEAMS * LANES
+    COLUMNS: tl.constexpr = OUTPUTS // TEAMS * PRODUCTS
+    index = tl.arange(0, WARPS * COLUMNS * DEPTH // PIECE)[:, None]
+    column = index // (8 * DEPTH // PIECE) * 8 + index % 8
+    field_out, product = _column(column // COLUMNS, column % COLUMNS, LANES, PRODUCTS, OUTPUTS, TEAMS)
+    row = index // 8 % (DEPTH // PIECE) * PIECE + tl.arange(0, PIECE)[None, :]
+    line = field_out * (STEPS * LANES * PRODUCTS) + product
+    values = tl.load(tile + line * DEPTH + row, field_out < outputs, 0)
+    values = values.reshape(WARPS, COLUMNS // 8, DEPTH // PIECE, 8, PIECE).permute(0, 2, 4, 1, 3)
+    return values.reshape(WARPS, DEPTH, COLUMNS)
 
 
 @kernel()
@@ -243,11 +270,14 @@ def convolve(
             (x, corners, taps, filters, pixels, fields_in, slab), (first_pixel, first_in), step,
             TERMS, STEPS, SIZE_IN, BUNDLE_IN, LANES, ROWS, PIXELS, FIELDS, TEAMS, WIDE, PRECISION,
         )
-        start, entries = _entries(
-            turn // STEPS, step, first_out, fields_out, columns,
-            STEPS, LANES * PRODUCTS, FIELDS * ROWS,
+        start = _tile_start(
+            turn // STEPS, step, first_out, fields_out, STEPS, LANES * PRODUCTS, FIELDS * ROWS
         )
-        total = _dot(rows, tl.load(matrices + start + entries, present, 0), total, PRECISION)
+        weights = _load_matrices(
+            matrices + start, fields_out - first_out, STEPS, FIELDS * ROWS,
+            LANES, PRODUCTS, OUTPUTS, TEAMS,
+        )
+        total = _dot(rows, weights, total, PRECISION)
 
     bundles = _bundles((first_pixel, first_out), PIXELS, OUTPUTS, BUNDLE_OUT)
     places, mask = _channels(bundles, bundles[0] < pixels, fields_out, SIZE_OUT, BUNDLE_OUT)
@@ -298,9 +328,11 @@ def weight_gradient(
 
     columns = _columns(LANES, PRODUCTS, OUTPUTS, TEAMS)
     present = columns[0] < fields_out - first_out
-    start, entries = _entries(
-        part * tiles[1] + tile_in, step, first_out, fields_out, columns,
+    start = _tile_start(
+        part * tiles[1] + tile_in, step, first_out, fields_out,
         STEPS, LANES * PRODUCTS, FIELDS * ROWS,
     )
+    line = columns[0] * (STEPS * LANES * PRODUCTS) + columns[1]
+    entries = line * (FIELDS * ROWS) + tl.arange(0, FIELDS * ROWS)[None, :, None]
     tl.store(shares + start + entries.permute(0, 2, 1), total, present.permute(0, 2, 1))
 # fmt: on

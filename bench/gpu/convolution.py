@@ -11,8 +11,9 @@ assumed rate, or the memory's. Nothing here is a measured time.
 import argparse
 from functools import partial
 
+import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from bench.gpu.bounds import RATES, bounds
@@ -73,6 +74,30 @@ class TorchLaunches(TorchDispatchMode):
         return result
 
 
+def fill(table: torch.Tensor, values: np.ndarray) -> None:
+    with _disable_current_modes():
+        table.copy_(torch.from_numpy(values.ravel()))
+
+
+def with_corners(x, basis, window, analyse=registers.analyse):
+    """Few programs run, so the tables of places that later launches read are filled here."""
+    made = analyse(x, basis, window)
+    (batch, height, width), (_, lines, pitch) = made.extent, made.canvas
+    image, strip, column = np.indices((batch, -(-height // 2), width))
+    fill(made.corners, (image * lines + 2 * strip) * pitch + column)
+    return made
+
+
+def with_corners_and_taps(self, basis, window, analyse=harmonic._Convolution._analyse):
+    _, corners, taps, _ = made = analyse(self, basis, window)
+    padded, components = (len(self.x), *window.padded(basis.span)), self.setup.plan.analysis.shape
+    fill(corners, np.ravel_multi_index(np.indices((len(self.x), *window.output)), padded))
+    component, *tap = np.indices((components[2], *basis.shape))
+    offsets = component * np.prod(padded) + np.ravel_multi_index(tap, padded[1:])
+    fill(taps, np.resize(offsets, len(taps)))
+    return made
+
+
 def parts(run: gpu.Tallied) -> dict[str, float]:
     """Add to `bounds` the loads through L1, which is the same hardware as shared memory."""
     rates, found = RATES[gpu.state.arch], bounds(run)
@@ -110,6 +135,7 @@ def main() -> None:
     parser.add_argument("--layer", nargs="+", default=[""], help="parts of the layers' titles")
     parser.add_argument("--launches", action="store_true", help="describe each launch")
     options = parser.parse_args()
+    registers.analyse, harmonic._Convolution._analyse = with_corners, with_corners_and_taps
     for each in LAYERS:
         title = "{} {}-tap {} to {} on {}".format(*each)
         if not any(part in title for part in options.layer):
