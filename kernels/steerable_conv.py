@@ -231,7 +231,8 @@ def _load_matrices(
     COLUMNS: tl.constexpr = OUTPUTS // TEAMS * PRODUCTS
     index = tl.arange(0, WARPS * COLUMNS * DEPTH // PIECE)[:, None]
     column = index // (8 * DEPTH // PIECE) * 8 + index % 8
-    field_out, product = _column(column // COLUMNS, column % COLUMNS, LANES, PRODUCTS, OUTPUTS, TEAMS)
+    warp = column // COLUMNS
+    field_out, product = _column(warp, column % COLUMNS, LANES, PRODUCTS, OUTPUTS, TEAMS)
     row = index // 8 % (DEPTH // PIECE) * PIECE + tl.arange(0, PIECE)[None, :]
     line = field_out * (STEPS * LANES * PRODUCTS) + product
     values = tl.load(tile + line * DEPTH + row, field_out < outputs, 0)

@@ -256,7 +256,7 @@ def filter_and_multiply(
 
     thread = tl.arange(0, 4 * PAIRS)
     pairs = batch * tl.cdiv(height, 2) * width
-    windows = _window_starts(corners, first_pair + thread // 4, pairs) + thread % 4 * 4
+    spectrum += _window_starts(corners, first_pair + thread // 4, pairs) + thread % 4 * 4
     out = tl.arange(0, OUTPUTS)[None, :, None]
     entries = (out // BAND * MATRICES + tl.arange(0, BUNDLE)[:, None, None]) * BAND + out % BAND
     entries = entries * CHUNK + tl.arange(0, CHUNK)
@@ -264,12 +264,12 @@ def filter_and_multiply(
 
     totals = (tl.zeros((2 * PAIRS, OUTPUTS), tl.float32),) * SIZE_OUT
     tl.assume(chunks > 0)
-    for chunk in range(chunks):
-        source = spectrum + places.to(tl.int64) * chunk * (SIZE_IN * CHUNK) + windows
-        weights = matrices + bands.to(tl.int64) * chunk * (MATRICES * BAND * CHUNK) + entries
+    for _ in range(chunks):
         for s in tl.static_range(len(RECIPE.steps)):
-            rows = _rows(source, places, pitch, RECIPE, RECIPE.step(s), STRIDE, 2)
-            totals = _multiply(totals, rows, weights, RECIPE.step(s))
+            rows = _rows(spectrum, places, pitch, RECIPE, RECIPE.step(s), STRIDE, 2)
+            totals = _multiply(totals, rows, matrices + entries, RECIPE.step(s))
+        spectrum += places.to(tl.int64) * (SIZE_IN * CHUNK)
+        matrices += bands * (MATRICES * BAND * CHUNK)
 
     channels: tl.tuple = ()
     for k in tl.static_range(triton.next_power_of_2(SIZE_OUT)):
@@ -296,7 +296,7 @@ def _step_gradient(
     the result, a chunk's even fields come first.
     """
     spectrum, corners, first_chunk, chunks, places, pitch = source
-    grad, grad_places, grad_lines, grad_pitch = partner
+    grad, grad_places, grad_lines, grad_pitch = partner  # `grad` points to each output field
     batch, height, width = extent
     index = tl.arange(0, 2 * CHUNKS * 32)  # [turn, chunk, word, pair]
     pair = index // (CHUNKS * 32) * 4 + index % 4
@@ -305,7 +305,7 @@ def _step_gradient(
     pixel = tl.arange(0, 16)[:, None]
 
     MATRICES: tl.constexpr = STEP.matrices
-    totals = (tl.zeros((CHUNKS * CHUNK, CHUNK), tl.float32),) * MATRICES
+    totals = (tl.zeros((CHUNKS * CHUNK, grad.shape[0]), tl.float32),) * MATRICES
     tl.assume(stop > start)
     for first in range(start, stop, 8):
         windows = spectrum + _window_starts(corners, first + pair, stop)
@@ -313,7 +313,7 @@ def _step_gradient(
         image, line, column = _pair_position(first + pixel // 2, height, width)
         line += pixel % 2
         place = (image * grad_lines + line * STRIDE) * grad_pitch + column * STRIDE
-        seeds = grad + place.to(tl.int64) * CHUNK + tl.arange(0, CHUNK)
+        seeds = grad[None, :] + place.to(tl.int64) * CHUNK
         inside = (image < batch) & (line < height)
         for u in tl.static_range(len(STEP.uses)):
             # [turn, chunk, word, pair, pixel, field]
@@ -332,22 +332,26 @@ def matrix_gradient(
     grad_places: tl.int32, grad_lines: tl.int32, grad_pitch: tl.int32, grad_origin: tl.int32,
     batch: tl.int32, height: tl.int32, width: tl.int32,  # of y
     chunks: tl.int32, fields_out: tl.int32, span: tl.int32,
-    RECIPE: tl.constexpr, STRIDE: tl.constexpr, MATRICES: tl.constexpr, CHUNKS: tl.constexpr,
+    RECIPE: tl.constexpr, STRIDE: tl.constexpr, MATRICES: tl.constexpr,
+    CHUNKS: tl.constexpr, OUTPUTS: tl.constexpr,
 ) -> None:
-    """One program sums one step's matrices, from CHUNKS chunks to one, over `span` pairs.
+    """One program sums a step's matrices, from CHUNKS chunks to OUTPUTS fields, over `span` pairs.
 
     `grad` is the spectrum of the gradient to y, whose first pixel is at the place `grad_origin`.
     """
     STEPS: tl.constexpr = len(RECIPE.steps)
-    tiles_in, chunks_out = tl.cdiv(chunks, CHUNKS), tl.cdiv(fields_out, CHUNK)
+    tiles_in, tiles_out = tl.cdiv(chunks, CHUNKS), tl.cdiv(fields_out, OUTPUTS)
     step, tile = tl.program_id(0) % STEPS, tl.program_id(0) // STEPS
-    first_chunk, chunk_out = tile % tiles_in * CHUNKS, tile // tiles_in % chunks_out
-    part = tile // tiles_in // chunks_out
+    first_chunk, first_out = tile % tiles_in * CHUNKS, tile // tiles_in % tiles_out * OUTPUTS
+    part = tile // tiles_in // tiles_out
     start, stop = part * span, tl.minimum((part + 1) * span, batch * tl.cdiv(height, 2) * width)
-    grad += (grad_places.to(tl.int64) * chunk_out * len(RECIPE.synthesis) + grad_origin) * CHUNK
+    out = tl.arange(0, OUTPUTS)
+    chunk_out = tl.minimum(first_out // CHUNK + out // CHUNK, (fields_out - 1) // CHUNK)
+    first_place = grad_places.to(tl.int64) * chunk_out * len(RECIPE.synthesis) + grad_origin
+    grad += first_place * CHUNK + out % CHUNK
 
     chunk = first_chunk + tl.arange(0, CHUNKS)[:, None, None]
-    field_out = chunk_out * CHUNK + tl.arange(0, CHUNK)[None, :, None]
+    field_out = first_out + out[None, :, None]
     line = (part.to(tl.int64) * chunks + chunk) * fields_out + field_out
     shares += line * (MATRICES * CHUNK) + tl.arange(0, CHUNK)
     real = (chunk < chunks) & (field_out < fields_out)
@@ -359,7 +363,7 @@ def matrix_gradient(
                 RECIPE, RECIPE.step(s), STRIDE, CHUNKS,
             )
             for k in tl.static_range(len(totals)):
-                total = totals[k].reshape(CHUNKS, 2, 8, CHUNK).permute(0, 3, 2, 1)
+                total = totals[k].reshape(CHUNKS, 2, 8, OUTPUTS).permute(0, 3, 2, 1)
                 share = shares + (RECIPE.steps[s].first_matrix + k) * CHUNK
-                tl.store(share, total.reshape(CHUNKS, CHUNK, CHUNK), real)
+                tl.store(share, total.reshape(CHUNKS, OUTPUTS, CHUNK), real)
 # fmt: on

@@ -38,7 +38,7 @@ ROUTES = {
 }
 # The field, the kernel's size, the input and output fields, and the batch with its sides.
 LAYERS = [
-    ("C8.regular", 3, 18, 18, (64, 32, 32)),
+    ("C8.regular", 3, 18, 18, (32, 32, 32)),
     ("C8.regular", 3, 32, 32, (64, 32, 32)),
     ("C8.regular", 3, 36, 36, (128, 16, 16)),
     ("C8.regular", 3, 48, 48, (64, 16, 16)),

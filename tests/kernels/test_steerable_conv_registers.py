@@ -78,7 +78,7 @@ def test_each_weight_is_one_matrix_and_both_directions_share_a_kernel(field, ker
 
 QUICK = {
     "C4 3x3": (C4, C4, 3, (5, 3), (2, 3, 4), 1, 1),
-    "1x1, a whole and a half tile": (SCALAR, C4, 1, (19, 37), (1, 3, 7)),
+    "1x1, whole tiles and a half": (SCALAR, C4, 1, (19, 69), (1, 3, 5)),
 }
 SLOW = {
     "C8 3x3": (C8, C8, 3, (17, 3), (2, 3, 4), 1, 1),

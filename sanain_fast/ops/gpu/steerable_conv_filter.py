@@ -36,10 +36,12 @@ def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
     _, fields_out, outer, chunk, inner = expanded.shape
     filters = table.shape[0]
     weight = table.new_empty(fields_out, fields_in, filters)
-    programs = -(-fields_out * fields_in // 16) * -(-filters // 32)
+    small = outer * inner <= 64  # then a program takes more pairs of fields, and pads less
+    pairs, slots, columns = (64, 16, 16) if small else (16, 64, 32)
+    programs = -(-fields_out * fields_in // pairs) * -(-filters // columns)
     support.kernels("expand_filter").contract_filter[(programs,)](
         *(expanded, table, weight, fields_out, fields_in, chunk),
-        *(filters, outer, inner, 16, 64, 32, _exact(table)),
+        *(filters, outer, inner, pairs, slots, columns, _exact(table)),
         num_stages=3,
         **support.LAUNCH,
     )

@@ -19,11 +19,10 @@ from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 
 _CHUNK, _BAND = 16, 8  # as in the kernels
-_BUNDLE = 4  # the matrices that are loaded at once
+_BUNDLE = 2  # the matrices that are loaded at once
 _MAX_FIELD_SIZE, _MAX_MATRICES, _MAX_STEP_MATRICES = 8, 48, 12  # those of C8 fill a program
 _PLACES = 32  # of a spectrum, that one program writes
 _PAIRS, _OUTPUTS = 64, 32  # the pairs of pixels, and the fields, that one program computes
-_GRADIENT_CHUNKS = 2  # of input fields, in one program of the weights' gradient
 _VALUE_COST = 160  # the multiply-adds that cuDNN does on an RTX 4090 while memory moves a value
 _PROGRAMS = 528  # how many share a weight gradient: fixed, so that its sums keep their order
 
@@ -136,7 +135,9 @@ def convolve(source: Spectrum, weight: Tensor, bias: Tensor | None) -> Tensor:
 def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
     """`grad` is the gradient to the result, analysed for the transposed convolution."""
     recipe, chunks, pairs = recipe_for(source.basis), len(source.values), len(source.corners)
-    tiles = -(-chunks // _GRADIENT_CHUNKS) * len(grad.values) * len(recipe.steps)
+    few_matrices = max(step.matrices for step in recipe.steps) <= 2  # as with a 1×1 filter
+    warps, outputs = (4, 64) if few_matrices else (2, 16)  # a warp takes one chunk
+    tiles = -(-chunks // warps) * -(-grad.fields // outputs) * len(recipe.steps)
     span = 64 * max(1, -(-pairs // (64 * max(1, _PROGRAMS // tiles))))
     parts, count = -(-pairs // span), recipe.expansion.shape[1]
     shape = parts, chunks, grad.fields, count, _CHUNK, 1
@@ -146,8 +147,8 @@ def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
         *(source.values, source.corners, grad.values, shares),
         *(source.canvas.places, source.canvas.pitch, *grad.canvas, top * grad.canvas.pitch + left),
         *(*source.extent, chunks, grad.fields, span),
-        *(recipe, source.window.stride[0], count, _GRADIENT_CHUNKS),
-        num_warps=_GRADIENT_CHUNKS,
+        *(recipe, source.window.stride[0], count, warps, outputs),
+        num_warps=warps,
         num_stages=3,
         **support.LAUNCH,
     )

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from sanain_fast.ops.gpu import steerable_conv_harmonic as harmonic
 from sanain_fast.ops.gpu import steerable_conv_registers as registers
 from tests.rehearsal import calls
 
@@ -32,3 +33,11 @@ def test_the_rows_stay_in_registers(gpu, fields):
         code = [instruction.opcode for instruction in run.launch.kernel.code]
         first = code.index("mma")
         assert not {"st", "stmatrix"} & set(code[first : code.index("bra", first)])
+
+
+@pytest.mark.full
+def test_the_harmonic_kernel_reads_its_weights_without_bank_conflicts(gpu):
+    spec = calls.conv("SO2.regular3", 5, 32, 5, (1, 5, 3))(torch.bfloat16)
+    runs = launches(gpu, harmonic.ROUTE, spec)
+    first = next(run.tally for run in runs if run.launch.kernel.name == "convolve")
+    assert not any("ldmatrix" in instruction for instruction in first.conflicts)
