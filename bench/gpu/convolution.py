@@ -79,9 +79,9 @@ def fill(table: torch.Tensor, values: np.ndarray) -> None:
         table.copy_(torch.from_numpy(values.ravel()))
 
 
-def with_corners(x, basis, window, analyse=registers.analyse):
+def with_corners(x, basis, window, prologue=None, analyse=registers.analyse):
     """Few programs run, so the tables of places that later launches read are filled here."""
-    made = analyse(x, basis, window)
+    made = analyse(x, basis, window, prologue)
     (batch, height, width), (_, lines, pitch) = made.extent, made.canvas
     image, strip, column = np.indices((batch, -(-height // 2), width))
     fill(made.corners, (image * lines + 2 * strip) * pitch + column)

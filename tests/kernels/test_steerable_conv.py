@@ -127,9 +127,10 @@ def test_forcing_triton_gives_the_harmonic_route_where_it_can_run(monkeypatch):
 
 
 def test_only_wide_layers_are_worth_a_trial():
-    narrow, wide = (SteerableConv.parse(*case(C8, C8, 3, (n, n), (1, 3, 3))) for n in (4, 64))
+    narrow, wide = (SteerableConv.parse(*case(C8, C8, 3, (n, n), (1, 3, 3), 1, 1)) for n in (4, 64))
     assert not harmonic.drawback(wide) and "too narrow" in harmonic.drawback(narrow)
     assert not rows.drawback(wide) and "too narrow" in rows.drawback(narrow)
+    assert "filters in registers" in harmonic.drawback(replace(wide, x=wide.x.half()))
 
 
 @pytest.mark.parametrize(("fields", "tile"), [(8, 16), (32, 32), (64, 64), (72, 32), (192, 64)])

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sanain_fast._cache import cached
 from sanain_fast.ops.core.autograd import Backward, Gradients
+from sanain_fast.ops.gpu import steerable_conv_registers as registers
 from sanain_fast.ops.gpu import support
 from sanain_fast.ops.gpu.steerable_conv_filter import contract, expand
 from sanain_fast.ops.gpu.steerable_conv_plan import DEPTH, Plan, plan_for, power_of_two
@@ -225,6 +226,8 @@ def _limits(spec: SteerableConv) -> str | None:
 
 def drawback(spec: SteerableConv) -> str | None:
     """A trial takes a compilation, so a layer gets one only if it could win."""
+    if not registers.limits(spec) and not registers.drawback(spec):
+        return "the route that filters in registers does the same with less work"
     basis, fields_out = spec.basis, spec.fields_out
     plan = plan_for(basis, basis.kernel_size == 1)
     outputs = _tiles(plan, _bits(spec.x.dtype), fields_out)[0]["OUTPUTS"]

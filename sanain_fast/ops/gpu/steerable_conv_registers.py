@@ -181,10 +181,11 @@ def drawback(spec: SteerableConv) -> str | None:
     """A trial takes a long compilation, so a layer gets one only if it could win."""
     basis, pixels = spec.basis, len(spec.x) * spec.x.shape[2] * spec.x.shape[3]
     fields_in, fields_out = (n + -n % _CHUNK for n in (spec.fields_in, spec.fields_out))
-    # Each of the three passes moves the input and the output about twice.
-    values = 2 * (fields_in * basis.source.size + fields_out * basis.target.size)
+    # Each of the three passes moves the input and the output, and the padded irreps of both.
+    values = (spec.fields_in + fields_in) * basis.source.size
+    values += (spec.fields_out + fields_out) * basis.target.size
     products = fields_in * fields_out * sum(len(step.uses) for step in recipe_for(basis).steps)
-    if pixels * (values * _VALUE_COST + products) < spec.dense_multiplies():
+    if pixels * max(values * _VALUE_COST, products) < spec.dense_multiplies():
         return None
     return "the layer is too narrow to pay for writing its irreps"
 
