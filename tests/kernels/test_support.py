@@ -3,7 +3,6 @@
 import sys
 import warnings
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -51,6 +50,12 @@ def test_an_old_gpu_is_turned_down(monkeypatch, fresh_verdicts):
     assert "capability 7.5" in support.why_not(torch.device("cuda", 0), torch.float32)
 
 
+class OnAGpu(torch.Tensor):
+    """It only says so, as does any tensor made from it."""
+
+    device, is_cuda, is_cpu = torch.device("cuda", 0), True, False
+
+
 def test_a_t4_is_offered_only_what_it_can_run(monkeypatch, fresh_verdicts):
     """So `doctor`, which tries whatever has no obstacle, passes on it."""
     monkeypatch.setattr(support, "interpreting", lambda: False)
@@ -60,8 +65,7 @@ def test_a_t4_is_offered_only_what_it_can_run(monkeypatch, fresh_verdicts):
 
     def offered(dtype):
         for spec in diagnosis._calls(torch.device("cpu"), dtype):
-            x = SimpleNamespace(device=torch.device("cuda", 0), dtype=dtype, shape=spec.x.shape)
-            x.is_cuda, x.is_cpu = True, False
+            x = spec.x.detach().as_subclass(OnAGpu)
             routes = (one for one in OPS[spec.op].routes if one.backend in ("native", "triton"))
             yield from (
                 (spec.op, one.title) for one in routes if not one.obstacle(replace(spec, x=x))
@@ -71,6 +75,7 @@ def test_a_t4_is_offered_only_what_it_can_run(monkeypatch, fresh_verdicts):
     found = set(offered(torch.float16))
     assert found >= {("field_norm_act", "kernel (triton)"), ("steerable_conv", "dense (triton)")}
     assert not {(op, title) for op, title in found if op == "warp_conv" or "harmonic" in title}
+    assert not {(op, title) for op, title in found if "registers" in title}
     assert ("warp_copies", "kernel (native)") not in found
     for built in ("sm_75 sm_80", "sm_70", "sm_61 compute_61"):
         monkeypatch.setattr(extension.native, "cuda_architectures", built)

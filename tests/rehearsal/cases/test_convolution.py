@@ -2,12 +2,15 @@
 
 import pytest
 import torch
+import triton
+from packaging.version import Version
 
 from sanain_fast.ops.gpu import steerable_conv_harmonic as harmonic
 from sanain_fast.ops.gpu import steerable_conv_registers as registers
 from tests.rehearsal import calls
 
 PRODUCTS = {"filter_and_multiply", "matrix_gradient"}
+OLD = Version(triton.__version__) < Version("3.9")  # 3.6 copies the weights with some conflicts
 
 
 def launches(gpu, route, spec):
@@ -28,7 +31,8 @@ def test_the_rows_stay_in_registers(gpu, fields):
     products = [run for run in runs if run.launch.kernel.name in PRODUCTS]
     assert {run.launch.kernel.name for run in products} == PRODUCTS
     for run in products:
-        assert not run.tally.conflicts and not run.tally.instructions["shfl"]
+        assert not [each for each in run.tally.conflicts if not (OLD and "cp.async" in each)]
+        assert not run.tally.instructions["shfl"]
         # Rows that passed through shared memory would be written between the products.
         code = [instruction.opcode for instruction in run.launch.kernel.code]
         first = code.index("mma")
