@@ -71,7 +71,7 @@ STUDIES = {
     ),
     "textures": _by_default("textures", "", {"default": ""}),
     "nuclei": _by_default("bbbc039", "--minutes 3", {"default": ""}, seeds=3),
-    "balls": _by_default("balls", "--minutes 3", {"default": ""}, seeds=3),
+    "balls": _by_default("balls", "--minutes 3", {"default": ""}),
     "digits": _by_default("digits", "", {"default": ""}, seeds=3),
     "affnist-style": _by_default("affnist", "--minutes 60", {"default": ""}),
     "sim2mnist-style": _by_default("sim2mnist-whole", "--minutes 60", {"default": ""}),

@@ -23,8 +23,8 @@ from sanain_fast.ops.core.tuning import tuner
 from sanain_fast.runs import run_folder
 from sanain_fast.training.loop import Trainer
 from sanain_fast.training.world import World
-from tests.accelerate.published import MODELS
 from tests.cli.runs import succeeds, without_report, write_npz
+from tests.interop.published import MODELS
 from tests.rehearsal.pretend import gpu
 from tests.tasks.shapes import blocks
 

@@ -20,10 +20,10 @@ import torch.nn.functional as F
 import sanain_fast as sf
 from bench.pages import ROOT, fill, markdown
 from sanain_fast.escnn import transfer_weights
-from tests.accelerate.peers import ESCNN, Peer
 from tests.escnn.libraries import BOTH, OURS, PUBLISHED, Initialising, shaken
 from tests.escnn.resnet18 import WIDTHS, ResNet18
 from tests.harness import relative_error
+from tests.interop.peers import ESCNN, Peer
 
 SEED = 17
 ROUNDS = 9

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from escnn import gspaces
 
-from tests.accelerate.peers import ESCNN as enn
+from tests.interop.peers import ESCNN as enn
 
 MOST_MULTIPLIES = 1.5e9  # of a dense convolution's forward pass, which bounds the sweep's time
 

@@ -22,9 +22,9 @@ import torch.nn.functional as F
 import sanain_fast as sf
 from bench.pages import ROOT, fill, markdown
 from bench.peers.layers import Drawn, sweep
-from tests.accelerate.pairs import call, same_masks, trained
-from tests.accelerate.published import MODELS
 from tests.harness import relative_error
+from tests.interop.pairs import call, same_masks, trained
+from tests.interop.published import MODELS
 
 SEED = 17
 

@@ -35,7 +35,7 @@ def step_of(row: str, kind: str) -> Callable[[], object]:
         if kind == "training":
             return workloads.training_step(model, x)
     else:
-        from tests.accelerate.published import MODELS
+        from tests.interop.published import MODELS
 
         model, x = sf.accelerate(MODELS[row].build()), torch.randn(MODELS[row].shape)
         if kind == "training":

@@ -4,8 +4,8 @@ from collections import Counter
 
 import torch
 
-from tests.accelerate.peers import ESCNN, Peer
-from tests.accelerate.published import MODELS
+from tests.interop.peers import ESCNN, Peer
+from tests.interop.published import MODELS
 
 OURS = Peer("sanain_fast.escnn")
 BOTH = ESCNN, OURS

@@ -9,9 +9,9 @@ import torch
 
 from sanain_fast.escnn import group, gspaces, nn
 from sanain_fast.interop.catalogue import COVERED
-from tests.accelerate.peers import ESCNN
 from tests.escnn.layers import c4, so2
 from tests.escnn.libraries import BOTH, OURS
+from tests.interop.peers import ESCNN
 from tests.manual import ROOT
 
 

@@ -7,10 +7,10 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.escnn import transfer_weights
-from tests.accelerate.peers import ESCNN
 from tests.escnn.layers import c4, fields
 from tests.escnn.libraries import BOTH, OURS, call, shaken
 from tests.harness import relative_error
+from tests.interop.peers import ESCNN
 
 
 class Model(torch.nn.Module):

@@ -51,9 +51,9 @@ def own(width=0.25):
 
 def in_escnn(width=0.25, turns=8):
     """Its blocks call their layers in their own `forward`, and shrink by a stride."""
-    from tests.accelerate.peers import ESCNN
-    from tests.accelerate.published.residual import WideBlock
-    from tests.accelerate.published.stacks import Stack
+    from tests.interop.peers import ESCNN
+    from tests.interop.published.residual import WideBlock
+    from tests.interop.published.stacks import Stack
 
     space = ESCNN.plane(turns)
     source, *targets = (ESCNN.regular(space, count) for count in _counts(width))

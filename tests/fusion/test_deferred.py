@@ -10,12 +10,12 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import call
-from tests.accelerate.peers import E2CNN, ESCNN
-from tests.accelerate.test_own_forward import Scripted, random_script, residual
 from tests.fusion import networks
 from tests.fusion.networks import trained
 from tests.harness import TOLERANCE, poisoned, relative_error
+from tests.interop.pairs import call
+from tests.interop.peers import E2CNN, ESCNN
+from tests.interop.test_own_forward import Scripted, random_script, residual
 
 
 def assert_same(script, **options):

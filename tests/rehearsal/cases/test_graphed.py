@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 import sanain_fast as sf
 from sanain_fast.fusion.replay.recording import Recording
-from tests.accelerate.peers import ESCNN
-from tests.accelerate.published import MODELS
+from tests.interop.peers import ESCNN
+from tests.interop.published import MODELS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:graphed")]
 WARM = 6  # steps, after which both passes are replayed

@@ -5,8 +5,8 @@ Each takes the library, and a number that divides its widths so that a test can 
 
 from typing import Any, NamedTuple
 
-from tests.accelerate.peers import E2CNN, ESCNN, Peer
-from tests.accelerate.published import residual, stacks, unet, volumes
+from tests.interop.peers import E2CNN, ESCNN, Peer
+from tests.interop.published import residual, stacks, unet, volumes
 
 
 class Case(NamedTuple):

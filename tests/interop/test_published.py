@@ -9,7 +9,8 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import (
+from tests.harness import relative_error
+from tests.interop.pairs import (
     TOLERANCE,
     assert_same,
     assert_same_state,
@@ -17,9 +18,8 @@ from tests.accelerate.pairs import (
     same_masks,
     shaken,
 )
-from tests.accelerate.peers import Peer
-from tests.accelerate.published import MODELS
-from tests.harness import relative_error
+from tests.interop.peers import Peer
+from tests.interop.published import MODELS
 
 # The others are slow to build: escnn takes minutes over some of their bases, the first time.
 QUICK = ["gated SO(2) stack", "C8 about one axis", "U-Net, e2cnn"]

@@ -6,7 +6,7 @@ from torch import nn
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import (
+from tests.interop.pairs import (
     accelerated,
     assert_same,
     assert_same_call,
@@ -15,7 +15,7 @@ from tests.accelerate.pairs import (
     shaken,
     space,
 )
-from tests.accelerate.peers import E2CNN, ESCNN
+from tests.interop.peers import E2CNN, ESCNN
 
 REGULAR, MIXED = fields("C4", "rr"), fields("C4", "rtrrt")
 SO2, IRREPS = space("SO2"), [(0,), (1,), (2,)]

@@ -9,9 +9,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import sanain_fast as sf
-from tests.accelerate.pairs import assert_same_state, call, conv, shaken, trained
-from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error, running_on
+from tests.interop.pairs import assert_same_state, call, conv, shaken, trained
+from tests.interop.peers import E2CNN, ESCNN
 
 
 class Scripted(nn.Module):

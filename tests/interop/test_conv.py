@@ -14,8 +14,8 @@ from sanain_fast.interop.basis.fitted import Fit
 from sanain_fast.ops.core import backends
 from sanain_fast.steerable.basis import filter_basis
 from sanain_fast.steerable.harmonic import harmonic_form
-from tests.accelerate.pairs import accelerated, assert_same, conv, field, fields, space
-from tests.accelerate.peers import E2CNN, ESCNN
+from tests.interop.pairs import accelerated, assert_same, conv, field, fields, space
+from tests.interop.peers import E2CNN, ESCNN
 
 
 def assert_harmonic(layer, sizes=(7, 10), backend="native", op="steerable_conv"):

@@ -9,9 +9,9 @@ from torch.autograd.functional import jacobian
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import assert_same_state, conv, shaken
-from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error
+from tests.interop.pairs import assert_same_state, conv, shaken
+from tests.interop.peers import E2CNN, ESCNN
 from tests.nn.onnx_files import QUIET, exported
 
 

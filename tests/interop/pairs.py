@@ -10,8 +10,8 @@ from escnn import nn as enn
 import sanain_fast as sf
 from sanain_fast.interop import peers
 from sanain_fast.interop.copying import modules
-from tests.accelerate.peers import Peer
 from tests.harness import poisoned, relative_error, running_on
+from tests.interop.peers import Peer
 
 TOLERANCE = 1e-4
 NOISE = 1e-6  # of all gradients together: what rounding gives a bias that a norm removes

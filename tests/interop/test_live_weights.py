@@ -8,9 +8,9 @@ from escnn import gspaces
 from torch.optim.swa_utils import AveragedModel
 
 import sanain_fast as sf
-from tests.accelerate.pairs import conv, fields, routes
-from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error
+from tests.interop.pairs import conv, fields, routes
+from tests.interop.peers import E2CNN, ESCNN
 from tests.nn.onnx_files import QUIET, exported
 
 pytestmark = QUIET

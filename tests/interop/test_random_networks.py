@@ -7,8 +7,8 @@ import torch
 from escnn import nn as enn
 
 from sanain_fast.nn.typed_tensors import call_on_tensor
-from tests.accelerate.pairs import accelerated, assert_same, conv, fields, routes, space
 from tests.harness import running_on
+from tests.interop.pairs import accelerated, assert_same, conv, fields, routes, space
 
 IRREPS = {"C4": [(1,), (2,)], "C8": [(1,), (3,)], "D4": [(1, 1), (1, 0)], "SO2": [(1,), (2,)]}
 # Training magnifies their rounding errors a thousandfold, in escnn too, so they train in float64.

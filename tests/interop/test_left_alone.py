@@ -5,8 +5,8 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import assert_same, call, conv, fields, shaken
-from tests.accelerate.peers import ESCNN
+from tests.interop.pairs import assert_same, call, conv, fields, shaken
+from tests.interop.peers import ESCNN
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from torch import nn
 import sanain_fast as sf
 from sanain_fast.nn.typed_tensors import call_on_tensor
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import (
+from tests.harness import TOLERANCE, relative_error, running_on
+from tests.interop.pairs import (
     accelerated,
     assert_same,
     assert_same_call,
@@ -20,8 +21,7 @@ from tests.accelerate.pairs import (
     routes,
     shaken,
 )
-from tests.accelerate.peers import E2CNN
-from tests.harness import TOLERANCE, relative_error, running_on
+from tests.interop.peers import E2CNN
 
 
 class Residual(nn.Module):

@@ -5,9 +5,9 @@ import torch
 
 import sanain_fast as sf
 from sanain_fast.ops.core import backends
-from tests.accelerate.pairs import accelerated, assert_same, call, routes, shaken
-from tests.accelerate.peers import E2CNN, ESCNN
 from tests.harness import relative_error, running_on
+from tests.interop.pairs import accelerated, assert_same, call, routes, shaken
+from tests.interop.peers import E2CNN, ESCNN
 
 pytestmark = pytest.mark.parametrize("peer", [ESCNN, E2CNN], ids=repr)
 

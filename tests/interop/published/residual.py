@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from tests.accelerate.published.stacks import Stack
+from tests.interop.published.stacks import Stack
 
 
 def stem(enn, target, size):
