@@ -161,7 +161,7 @@ def norm_with(index, value):
         ("steerable_conv", 14, 1, "pools only even sizes"),
         ("field_norm_act", 1, 0, "a residual must have"),
         ("field_norm_act", 2, 7, "whole fields"),
-        ("field_norm_act", 4, norm_with(5, 30), "known one"),
+        ("field_norm_act", 4, norm_with(5, (30, 0.0)), "known one"),
         ("field_norm_act", 4, norm_with(0, torch.zeros(2)), "one number a field"),
         ("field_norm_act", 4, norm_with(3, None), "come together"),
         ("field_norm_act", 5, torch.zeros(8, 8), "must fit the field"),

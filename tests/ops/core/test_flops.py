@@ -64,6 +64,8 @@ def test_every_route_counts_its_own_method(route):
     layer = SteerableConv(C4, C4, 3).to(device := device_for(route.backend))
     x = torch.randn(1, 8, 5, 5, device=device)
     call = Call.parse(x, layer.weight, None, *layer._options())
+    if route.name == "registers":  # which takes only half precision
+        call = Call.parse(x.half(), layer.weight, None, *layer._options())
     if route.name == "dense":
         expected = flops(torch.conv2d, x, x.new_ones(8, 8, 3, 3))
     else:
