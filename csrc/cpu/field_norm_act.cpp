@@ -4,21 +4,12 @@
 // over a few fields at a time, so that the second finds its input in the cache. The backward
 // pass recomputes the activation's input from x.
 #include "../api/field_norm_act.h"
-#include "simd/activation.h"
+#include "fourier_planes.h"
 #include "simd/parallel.h"
 #include "simd/pooling.h"
 
 namespace sanain::SANAIN_VARIANT {
 namespace {
-
-// Sums run in `real` over at most this many elements, which fit the L1 cache, and then in double.
-constexpr Index kRun = 2048;
-
-struct Sums {
-  double first = 0, second = 0;
-
-  void operator+=(const Sums& other) { first += other.first, second += other.second; }
-};
 
 // Σ (x - centre) and Σ (x - centre)².
 Sums centred_sums(Map x, Index length, real centre) {
@@ -95,23 +86,6 @@ class Fields {
                  [&](int worker, Index i) { body(worker, first + i % count, i / count); });
   }
 
-  // Calls body(activator, field size), where the size is a compile-time constant, or 0 for any.
-  template <typename Body>
-  void specialised(Body body) const {
-    const auto sized = [&](auto activate) {
-      switch (call_.field_size) {
-        case 3: return body(activate, std::integral_constant<int, 3>{});
-        case 5: return body(activate, std::integral_constant<int, 5>{});
-        case 7: return body(activate, std::integral_constant<int, 7>{});
-        case 9: return body(activate, std::integral_constant<int, 9>{});
-        default: return body(activate, std::integral_constant<int, 0>{});
-      }
-    };
-    if (call_.activation.function == Function::relu) return sized(Relu{});
-    if (call_.activation.function == Function::elu) return sized(Elu{});
-    body(Called(call_.activation), std::integral_constant<int, 0>{});
-  }
-
   // Calls body(activator, offset, length, line) for the runs of [at, at + length) that share a
   // `FieldLine`. `at` counts from the start of the item.
   template <typename Body>
@@ -162,19 +136,6 @@ class Fields {
     }
   }
 
-  // One item's view of x and the residual.
-  struct Input {
-    Map x, residual;
-
-    SANAIN_INLINE Vec centred(Index i, int n, const FieldLine& a) const {
-      return x.load(i, n) - a.mean;
-    }
-    SANAIN_INLINE Vec inner(Index i, int n, const FieldLine& a) const {
-      const Vec v = centred(i, n, a) * a.scale + a.shift;
-      return residual ? v + residual.load(i, n) : v;
-    }
-  };
-
   Input input(Index f, Index b) const {
     const Map residual = map(call_.residual);
     return {x() + start(f, b), residual ? residual + start(f, b) : residual};
@@ -182,23 +143,11 @@ class Fields {
 
   // Writes planes_ activated planes, from the item's element `at` on, to `to`.
   void activate_planes(const Map to, const Input in, Index at, const FieldLine field) const {
-    const Index pixels = pixels_;
-    if (!call_.to_samples)
-      return for_runs(at, planes_ * pixels, field, [=](auto f, Index i, Index count, auto a) {
-        for_vectors(count, [=](Index j, int n) {
-          to.store(i - at + j, f(in.inner(i + j, n, a)), n);
-        });
+    if (call_.to_samples) return fourier_planes(call_, to, in, field);
+    for_runs(at, planes_ * pixels_, field, [=](auto f, Index i, Index count, auto a) {
+      for_vectors(count, [=](Index j, int n) {
+        to.store(i - at + j, f(in.inner(i + j, n, a)), n);
       });
-    specialised([&](auto activate, auto size) {
-      const FourierActivation<decltype(activate), size> fourier(call_, activate);
-      for (Index i = 0; i < pixels; i += kLanes) {
-        const int n = int(std::min<Index>(kLanes, pixels - i));
-        FieldVec<size> x, y;
-        for (int c = 0; c < fourier.size(); ++c)
-          x[c] = in.inner(c * pixels + i, n, c ? field.rest() : field);
-        fourier.forward(y, x);
-        for (int c = 0; c < fourier.size(); ++c) to.store(c * pixels + i, y[c], n);
-      }
     });
   }
 
@@ -206,41 +155,17 @@ class Fields {
   // the shifted channels and its product with the centred x.
   Sums activate_planes_grad(const Map to, const Map grad, const Input in, Index at,
                             const FieldLine field) const {
-    const Index pixels = pixels_;
+    if (call_.to_samples) return fourier_planes_grad(call_, to, grad, in, field);
     Sums sums;
-    if (!call_.to_samples) {
-      for_runs(at, planes_ * pixels, field, [&](auto f, Index i, Index count, const auto a) {
-        Vec plain{}, weighted{};
-        for_vectors(count, [=, &plain, &weighted](Index j, int n) {
-          const Vec seed = grad.load(i - at + j, n);
-          const Vec v = f.grad(in.inner(i + j, n, a), seed);
-          plain += v, weighted += v * in.centred(i + j, n, a);
-          to.store(i - at + j, v, n);
-        });
-        sums += {i < shifted_ ? lane_sum(plain) : 0, lane_sum(weighted)};
+    for_runs(at, planes_ * pixels_, field, [&](auto f, Index i, Index count, const auto a) {
+      Vec plain{}, weighted{};
+      for_vectors(count, [=, &plain, &weighted](Index j, int n) {
+        const Vec seed = grad.load(i - at + j, n);
+        const Vec v = f.grad(in.inner(i + j, n, a), seed);
+        plain += v, weighted += v * in.centred(i + j, n, a);
+        to.store(i - at + j, v, n);
       });
-      return sums;
-    }
-    specialised([&](auto activate, auto size) {
-      const FourierActivation<decltype(activate), size> fourier(call_, activate);
-      for (Index run = 0; run < pixels; run += kRun) {
-        Vec plain{}, weighted{};
-        for (Index i = run; i < std::min(run + kRun, pixels); i += kLanes) {
-          const int n = int(std::min<Index>(kLanes, pixels - i));
-          FieldVec<size> x, seed, x_grad;
-          for (int c = 0; c < fourier.size(); ++c) {
-            x[c] = in.inner(c * pixels + i, n, c ? field.rest() : field);
-            seed[c] = grad.load(c * pixels + i, n);
-          }
-          fourier.backward(x_grad, x, seed);
-          plain += x_grad[0];
-          for (int c = 0; c < fourier.size(); ++c) {
-            weighted += x_grad[c] * in.centred(c * pixels + i, n, c ? field.rest() : field);
-            to.store(c * pixels + i, x_grad[c], n);
-          }
-        }
-        sums += {lane_sum(plain), lane_sum(weighted)};
-      }
+      sums += {i < shifted_ ? lane_sum(plain) : 0, lane_sum(weighted)};
     });
     return sums;
   }

@@ -1,4 +1,4 @@
-// Activations on vectors: by themselves, after a norm, and as the Fourier nonlinearity.
+// Activations on vectors: by themselves, and after a norm.
 //
 // An activator gives the function's value at x, and `grad` takes a gradient back through it. The
 // kernels are compiled with ReLU and ELU inlined. All other functions share one more copy of each
@@ -101,70 +101,6 @@ class FieldFunctions {
  private:
   std::vector<FieldLine> lines_;
   Activation activation_;
-};
-
-// A field's channels at one vector of pixels. Size 0 stands for any size, known at run time.
-template <int Size>
-using FieldVec = Vec[Size ? Size : 32];
-
-// Evaluates an SO(2) field at equal angles, activates it there and transforms it back. With an
-// even number of angles, opposite ones differ only in the sign of the odd frequencies, so they
-// are taken in pairs.
-template <typename Activator, int Size>
-class FourierActivation {
- public:
-  FourierActivation(const FieldNorm& call, Activator activate)
-      : activate_(activate), to_(static_cast<const real*>(call.to_samples)),
-        back_(static_cast<const real*>(call.from_samples)), samples_(int(call.samples)),
-        size_(int(call.field_size)) {}
-
-  int size() const { return Size ? Size : size_; }
-
-  SANAIN_INLINE void forward(FieldVec<Size>& y, const FieldVec<Size>& x) const {
-    for_angles(y, [&](int s) __attribute__((always_inline)) {
-      const Pair value = sample(x, to_ + s * size(), 1);
-      spread(y, {activate_(value.here), activate_(value.opposite)}, back_ + s, samples_);
-    });
-  }
-
-  SANAIN_INLINE void backward(FieldVec<Size>& x_grad, const FieldVec<Size>& x,
-                              const FieldVec<Size>& y_grad) const {
-    for_angles(x_grad, [&](int s) __attribute__((always_inline)) {
-      const Pair value = sample(x, to_ + s * size(), 1), grad = sample(y_grad, back_ + s, samples_);
-      spread(x_grad,
-             {activate_.grad(value.here, grad.here), activate_.grad(value.opposite, grad.opposite)},
-             to_ + s * size(), 1);
-    });
-  }
-
- private:
-  struct Pair {
-    Vec here, opposite;
-  };
-
-  static constexpr bool odd_frequency(int channel) { return (channel + 1) / 2 % 2; }
-
-  template <typename Body>
-  SANAIN_INLINE void for_angles(FieldVec<Size>& result, Body body) const {
-    for (int c = 0; c < size(); ++c) result[c] = Vec{};
-    for (int s = 0; s < (samples_ % 2 ? samples_ : samples_ / 2); ++s) body(s);
-  }
-
-  SANAIN_INLINE Pair sample(const FieldVec<Size>& field, const real* row, int step) const {
-    Vec even = row[0] * field[0], odd = row[step] * field[1];
-    for (int c = 2; c < size(); ++c) (odd_frequency(c) ? odd : even) += row[c * step] * field[c];
-    return {even + odd, even - odd};
-  }
-
-  SANAIN_INLINE void spread(FieldVec<Size>& field, Pair value, const real* row, int step) const {
-    if (samples_ % 2) value.opposite = Vec{};
-    const Vec even = value.here + value.opposite, odd = value.here - value.opposite;
-    for (int c = 0; c < size(); ++c) field[c] += row[c * step] * (odd_frequency(c) ? odd : even);
-  }
-
-  Activator activate_;
-  const real *to_, *back_;
-  int samples_, size_;
 };
 
 }  // namespace sanain::SANAIN_VARIANT

@@ -78,6 +78,13 @@ class Map {
       if (halves_) return store_first(static_cast<Half*>(data_) + i, v, count);
     store_first(static_cast<real*>(data_) + i, v, count);
   }
+  // Calls body(a pointer of the map's type), so that a whole loop tests the type once.
+  template <typename Body>
+  SANAIN_INLINE void with_pointer(Body body) const {
+    if constexpr (kHasHalves)
+      if (halves_) return body(static_cast<Half*>(data_));
+    body(static_cast<real*>(data_));
+  }
   real operator[](Index i) const { return load(i, 1)[0]; }
 
  private:
