@@ -2,6 +2,7 @@
 
 from sanain_fast._lazy import import_all
 from sanain_fast.ops import gpu, native, plain
+from sanain_fast.ops.affine_warp import affine_warp
 from sanain_fast.ops.block_act import block_act
 from sanain_fast.ops.channel_moments import channel_moments
 from sanain_fast.ops.conv_transpose import conv_transpose
@@ -11,6 +12,7 @@ from sanain_fast.ops.fourier_act import fourier_act
 from sanain_fast.ops.layer_norm import layer_norm
 from sanain_fast.ops.norm_conv import norm_conv
 from sanain_fast.ops.pool import pool
+from sanain_fast.ops.spatial_moments import spatial_moments
 from sanain_fast.ops.steerable_conv import steerable_conv
 from sanain_fast.ops.unwarp_moments import unwarp_moments
 from sanain_fast.ops.upsample import upsample
@@ -18,6 +20,7 @@ from sanain_fast.ops.warp_conv import warp_conv
 from sanain_fast.ops.warp_copies import warp_copies
 
 __all__ = [
+    "affine_warp",
     "block_act",
     "channel_moments",
     "conv_transpose",
@@ -27,6 +30,7 @@ __all__ = [
     "layer_norm",
     "norm_conv",
     "pool",
+    "spatial_moments",
     "steerable_conv",
     "unwarp_moments",
     "upsample",
