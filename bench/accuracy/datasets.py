@@ -14,42 +14,11 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from sanain_fast.data.sources import catalogue
+from bench.accuracy import digits
+from bench.accuracy.digits import Arrays
 from sanain_fast.evaluation.invariance import random_maps
 from sanain_fast.models.affine import warp
 from tests.tasks.shapes import balls
-
-Arrays = dict[str, NDArray[Any]]
-
-
-def _digits(style: str, train: int, val: int, test: int | None, originals: Path) -> Arrays:
-    """Take the start of each split. With no `test`, validation digits stand in for it."""
-    splits = catalogue.read(f"{style}-style:{originals / 'mnist'}").splits
-    parts = {
-        "train": (splits["train"], train),
-        "val": (splits["val"], val),
-        "test": (splits["test"], test) if test else (splits["val"], 5000),
-    }
-    arrays = {}
-    for name, (split, count) in parts.items():
-        arrays |= {f"x_{name}": split.items[:count], f"y_{name}": split.labels[:count]}
-    return arrays
-
-
-def _upright(originals: Path) -> Arrays:
-    """Centre MNIST's training digits in 40×40. Only the test split is affNIST-style."""
-    train = catalogue.read(f"mnist:{originals / 'mnist'}").splits["train"]
-    test = catalogue.read(f"affnist-style:{originals / 'mnist'}").splits["test"]
-    x, y = np.pad(train.items, [(0, 0), (6, 6), (6, 6)]), train.labels
-    parts = {"train": slice(50_000), "val": slice(50_000, None)}
-    arrays = {"x_test": test.items, "y_test": test.labels}
-    for name, part in parts.items():
-        arrays |= {f"x_{name}": x[part], f"y_{name}": y[part]}
-    return arrays
-
-
-def _cifar10(originals: Path) -> Arrays:
-    return dict(np.load(originals / "cifar10/cifar10_lossless_4k_1k.npz"))
 
 
 def _posed(voxels: NDArray[Any], rng: torch.Generator) -> NDArray[np.uint8]:
@@ -70,12 +39,13 @@ def _modelnet10(originals: Path) -> Arrays:
 
 
 _MAKERS: dict[str, Callable[[Path], Arrays]] = {
-    "affnist-2k": partial(_digits, "affnist", 2000, 500, 2000),
-    "affnist-2k-pilot": partial(_digits, "affnist", 2000, 500, None),
-    "affnist-10k-pilot": partial(_digits, "affnist", 10_000, 500, None),
-    "sim2mnist": partial(_digits, "sim2mnist", 10_000, 1000, 10_000),
-    "upright": _upright,
-    "cifar10": _cifar10,
+    "affnist-2k": partial(digits.first, "affnist-style", train=2000, val=500, test=2000),
+    "sim2mnist": partial(digits.sim2mnist, cluttered=False),
+    "sim2mnist-clutter": partial(digits.sim2mnist, cluttered=True),
+    "rs-mnist": partial(digits.shrunk, train=5000, side=56, turned=True),
+    "rs-mnist-centred": partial(digits.shrunk, train=5000, side=56, turned=True, by_mass=True),
+    "mnist-scale": partial(digits.shrunk, train=10_000, side=28, turned=False),
+    "upright": digits.upright,
     "modelnet10": _modelnet10,
 }
 
@@ -124,7 +94,6 @@ def source(name: str, originals: Path, folder: Path) -> str:
     ready = {
         "digits": "digits",
         "affnist": f"affnist-style:{originals / 'mnist'}",
-        "sim2mnist-whole": f"sim2mnist-style:{originals / 'mnist'}",
         "vessels": str(originals / "vesselmnist3d.npz"),
         "solar": str(originals / "solar.npz"),
     }

@@ -7,18 +7,20 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from cpuinfo import get_cpu_info
 
 from bench.accuracy import baselines, datasets, record
-from bench.accuracy.distortion import distorted_error
+from bench.accuracy.distortion import distorted_error, invariance_in_frame
 from bench.accuracy.studies import STUDIES, Study
 from sanain_fast.ops.core import extension
 from sanain_fast.runs import run_folder
 
 _CORES = 2
+_CHOSEN = ("width", "pose", "crop", "resize", "frame", "copies", "scaling", "init_range", "zoom")
 _FIGURES = (
     *("test_error", "val_error", "best_epoch", "seconds", "test_auc", "test_balanced_error"),
     *("test_f1", "val_f1", "test_average_precision", "test_count_error"),
@@ -53,12 +55,14 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
     train = "train", *words, "--data", data, "--out", folder
     if not study.paper:
         more = _timed(study, *train, "--overwrite")
-        settings = run_folder.read_config(folder).settings
-        more |= {name: getattr(settings, name) for name in ("width", "pose", "crop", "resize")}
+        settings = asdict(run_folder.read_config(folder).settings)
+        more |= {name: value for name, value in settings.items() if name in _CHOSEN}
     elif not metrics.exists():
         _command(study, *train, *["--recipe", "paper"] * ("--recipe" not in flags), "--resume")
     if study.probes and not invariance.exists():
         _command(study, "invariance", folder, "--samples", study.probes, "--angles", 1)
+    if study.probes:
+        more["invariance_in_frame"] = invariance_in_frame(folder, study.probes)
     if study.distorted:
         more["distorted_error"] = distorted_error(folder)
     found = json.loads(metrics.read_text())
@@ -71,7 +75,7 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
     }
 
 
-def run(name: str, originals: Path, out: Path, missing: bool) -> None:
+def run(name: str, originals: Path, out: Path, missing: bool, only: list[str] | None) -> None:
     study = STUDIES[name]
     recorded = {(row["study"], row["row"], row["flags"]) for row in record.read()}
     data = datasets.source(study.data, originals, out / "data")
@@ -79,8 +83,8 @@ def run(name: str, originals: Path, out: Path, missing: bool) -> None:
     with ThreadPoolExecutor(_CORES // study.threads) as pool:
         jobs = {}
         for seed in range(study.seeds):
-            for row, own in study.rows.items():
-                flags = " ".join(f"{study.flags} {own} --seed {seed}".split())
+            for row in only or study.rows:
+                flags = study.flags_of(row, seed)
                 if missing and (name, row, flags) in recorded:
                     continue
                 # Named by its flags, so that a changed row cannot pick up an older run.
@@ -103,9 +107,17 @@ def main() -> None:
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="for run folders")
     parser.add_argument("--missing", action="store_true", help="skip the runs on record")
+    parser.add_argument("--row", action="append", help="train only this row, such as default")
+    parser.add_argument("--prepare", action="store_true", help="only write the data sets")
     args = parser.parse_args()
     for name in args.studies:
-        run(name, args.originals, args.out, args.missing)
+        if unknown := set(args.row or ()) - STUDIES[name].rows.keys():
+            parser.error(f"{name} has no row {min(unknown)!r}, only {list(STUDIES[name].rows)}")
+    for name in args.studies:
+        if args.prepare:
+            print(datasets.source(STUDIES[name].data, args.originals, args.out / "data"))
+        else:
+            run(name, args.originals, args.out, args.missing, args.row)
 
 
 if __name__ == "__main__":

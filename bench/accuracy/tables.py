@@ -1,9 +1,6 @@
-"""Rewrite the tables of docs/results.md from the record, with the paper's figures beside them."""
+"""Rewrite the tables of docs/results.md from the record, with published figures beside them."""
 
-import math
-import re
 from collections.abc import Callable, Iterable
-from functools import partial
 from statistics import mean, stdev
 
 from bench.accuracy import record
@@ -11,22 +8,22 @@ from bench.accuracy.record import Row
 from bench.accuracy.studies import STUDIES
 from bench.pages import ROOT, fill, markdown
 
-_PAPER = {
-    "recipe": {"SANAIN": "0.56 ± 0.04"},
-    "methods": {
-        "SANAIN, uniaxial": "0.56 ± 0.04",
-        "backbone alone": "1.01",
-        "CNN with augmentation": "1.65",
-        "Augerino": "0.95 ± 0.03",  # with four copies
-        "Lila": "1.13 ± 0.09",  # with two
-        "SANAIN without the variance term": "0.86",
-        "SANAIN without the range term": "1.01",
-        "SANAIN with cross-entropy alone": "1.34",
-    },
-    "sim2mnist": {"SANAIN": "3.98"},
-    "cifar10": {"SANAIN": "6.72"},
-}
+_MISSING = "not measured"
+_TIMES = {"wall_seconds": "wall time, s", "cpu_seconds": "CPU time, s"}
 
+# Each study's title, and the best published test error.
+_AFFINE = {
+    "sim2mnist-style": ("SIM2MNIST-style", ""),
+    "sim2mnist-clutter": ("SIM2MNIST-style, with clutter", "3.98 on SIM2MNIST"),
+    "rs-mnist": ("RS-MNIST", "4.20"),
+    "rs-mnist-centred": ("RS-MNIST, centred", ""),
+    "mnist-scale": ("MNIST-scale", "1.70"),
+    "upright": ("upright, tested affNIST-style", "1.55 on affNIST"),
+    "modelnet10": ("distorted ModelNet10", ""),
+    "plankton": ("plankton", ""),
+    "textures": ("textures", ""),
+    "eurosat": ("EuroSAT-1k", ""),
+}
 _PATCHES = {
     "eurosat": "**our {}**, 5 minutes",
     "eurosat-baselines": "{}, 5 minutes",
@@ -35,131 +32,124 @@ _PATCHES = {
     "eurosat-frozen": "**our invariant ResNet-18**, {}",
 }
 _VOLUMES = {"vessels": "**our {}**, 5 minutes", "vessels-baselines": "{}, 5 minutes"}
-_OTHERS = {"solar": "solar cells", "plankton": "plankton", "textures": "textures"}
+_DIGITS = {"digits": "embedded digits", "affnist-style": "affNIST-style, `--minutes 60`"}
 _OBJECTS = ("nuclei", "balls")
-_DIGITS = {
-    name: f"{title}, `{STUDIES[name].flags}`".removesuffix(", ``")
-    for name, title in {
-        "digits": "embedded digits",
-        "affnist-style": "affNIST-style",
-        "any-pose": "affNIST-style",
-        "sim2mnist-style": "SIM2MNIST-style",
-        "upright": "upright, tested affNIST-style",
-    }.items()
-}
+_KINDS = ("translation", "rotation", "uniaxial scale", "isotropic scale", "shear", "affine")
+
+Column = Callable[[list[Row]], str]
 
 
 def _spread(values: Iterable[float], digits: int) -> str:
     found = list(values)
+    if not found:
+        return _MISSING
     spread = f" ± {stdev(found):.{digits}f}" if len(found) > 1 else ""
     return f"{mean(found):,.{digits}f}{spread}"
 
 
-def _range(runs: list[Row]) -> str:
-    learned = {name: [run["learned"][name] for run in runs] for name in runs[0]["learned"]}
-    if not learned:
-        return ""
-    if "scale_max" in learned:
-        return f"up to {_spread(learned['scale_max'], 2)}"
-    turn = _spread(map(math.degrees, learned.pop("rotation")), 1)
-    widest = max(learned, key=lambda name: mean(learned[name]))
-    return f"{turn}°; {widest} {_spread(learned[widest], 2)}"
+def _figure(key: str, digits: int = 2) -> Column:
+    return lambda runs: _spread((run[key] for run in runs), digits)
 
 
-def _invariance(kind: str) -> Callable[[list[Row]], str]:
+def _mean_of(key: str) -> Column:
+    return lambda runs: f"{mean(run[key] for run in runs):,.0f}"
+
+
+def _invariance(kind: str) -> Column:
     return lambda runs: _spread((run["invariance"][kind] for run in runs), 3)
 
 
-def _seconds(runs: list[Row]) -> dict[str, Callable[..., str]]:
-    """Return a column for each machine, since times from two machines do not compare."""
-    machines = sorted({run["hardware"] for run in runs})
-
-    def cell(machine: str, group: list[Row]) -> str:
-        times = [run["seconds"] for run in group if run["hardware"] == machine]
-        return _spread(times, 0) if times else ""
-
-    if len(machines) == 1:
-        return {"seconds": partial(cell, machines[0])}
-    return {f"seconds, {re.split(r'[ (]', each)[0]}": partial(cell, each) for each in machines}
+def _cores(runs: list[Row]) -> str:
+    return ", ".join(sorted({run["hardware"].rpartition("(")[2].rstrip(")") for run in runs}))
 
 
-def _table(name: str, rows: dict[str, list[Row]], columns: dict[str, Callable[..., str]]) -> str:
-    runs = [run for group in rows.values() for run in group]
-    machines = {f"{run['hardware']}, torch {run['torch']}" for run in runs}
-    threads = "two threads" if STUDIES[name].threads == 2 else "one thread a run"
-    lines = [[row, *(cell(group) for cell in columns.values())] for row, group in rows.items()]
-    source = f"`scripts/accuracy DATA {name}`, with {threads}: {'; '.join(sorted(machines))}."
-    return f"{markdown(['', *columns], *lines)}\n\n{source}"
+def _table(rows: dict[str, list[Row]], columns: dict[str, Column]) -> str:
+    """A row without runs says so in its first column."""
+    lines = [["", *columns]]
+    for title, runs in rows.items():
+        if runs:
+            lines.append([title, *(cell(runs) for cell in columns.values())])
+        else:
+            lines.append([title, _MISSING, *[""] * (len(columns) - 1)])
+    return markdown(*lines)
 
 
 def _rows(name: str, runs: list[Row]) -> dict[str, list[Row]]:
-    own = [run for run in runs if run["study"] == name]
-    found = {row: [run for run in own if run["row"] == row] for row in STUDIES[name].rows}
-    return {row: group for row, group in found.items() if group}
+    """Return each row's runs. One with other flags than the study now has does not count."""
+    study = STUDIES[name]
+    own = [run for run in runs if run["study"] == name and run["row"] in study.rows]
+    own = [run for run in own if run["flags"] == study.flags_of(run["row"], run["seed"])]
+    return {row: [run for run in own if run["row"] == row] for row in study.rows}
 
 
 def _beside(runs: list[Row], titles: dict[str, str], **more: str) -> str:
     """Put studies in one table. A title has {} for a row's name, and `more` names more figures."""
-    figures = {"test_error": "test error, %", **more}
-    times = {"wall_seconds": "wall time, s", "cpu_seconds": "CPU time, s"}
-    lines = [["", "seeds", *figures.values(), *times.values(), "cores"]]
-    for name, title in titles.items():
-        for row, group in _rows(name, runs).items():
-            cells = [title.format(row), str(len(group))]
-            for key in figures:
-                cells.append(_spread((run[key] for run in group), 3 if key == "test_auc" else 2))
-            cells += [f"{mean(run[key] for run in group):,.0f}" for key in times]
-            kinds = {run["hardware"].rpartition("(")[2].rstrip(")") for run in group}
-            lines.append([*cells, ", ".join(sorted(kinds))])
+    rows = {
+        title.format(row): group
+        for name, title in titles.items()
+        for row, group in _rows(name, runs).items()
+    }
+    columns: dict[str, Column] = {"seeds": lambda group: str(len(group))}
+    for key, title in {"test_error": "test error, %", **more}.items():
+        columns[title] = _figure(key, 3 if key == "test_auc" else 2)
+    columns |= {title: _mean_of(key) for key, title in _TIMES.items()}
+    return _table(rows, columns | {"cores": _cores})
+
+
+def _choice(run: Row) -> str:
+    if run.get("frame", "none") not in ("none", None):
+        return f"`--frame {run['frame']}`"
+    if run.get("zoom", 1) > 1:
+        return f"`--zoom {run['zoom']:g}`"
+    return "stretched copies" if run.get("init_range", 1) > 1 else "neither"
+
+
+def _affine(runs: list[Row]) -> str:
+    lines = [["", "flags", "seeds", "default, %", "backbone alone, %", "it chose", "published, %"]]
+    for name, (title, published) in _AFFINE.items():
+        ours, alone = _rows(name, runs).values()
+        errors = (_figure("test_error")(group) for group in (ours, alone))
+        chosen = ", ".join(sorted({_choice(run) for run in ours}))
+        seeds = str(len(ours)) if ours else ""
+        lines.append([title, f"`{STUDIES[name].flags}`", seeds, *errors, chosen, published])
     return markdown(*lines)
+
+
+def _invariances(name: str, runs: list[Row]) -> str:
+    columns = {kind: _invariance(kind) for kind in _KINDS}
+    columns["affine, within the image"] = _figure("invariance_in_frame", 3)
+    return _table(_rows(name, runs), columns | {"test error, %": _figure("test_error")})
 
 
 def _objects(runs: list[Row]) -> str:
     """The baselines are on record beside our own runs."""
-    figures = {
-        "test_f1": ("F1", 3),
-        "test_average_precision": ("average precision", 3),
-        "test_count_error": ("error of the count, %", 1),
-    }
-    times = {"wall_seconds": "wall time, s", "cpu_seconds": "CPU time, s"}
-    lines = [["", "", "seeds", *(title for title, _ in figures.values()), *times.values()]]
+    rows = {}
     for name in _OBJECTS:
         own = [run for run in runs if run["study"] == name]
-        for row in sorted({run["row"] for run in own}, key=lambda row: (row != "default", row)):
-            group = [run for run in own if run["row"] == row]
-            cells = [name, "**our default**" if row == "default" else row, str(len(group))]
-            cells += [_spread((run[key] for run in group), n) for key, (_, n) in figures.items()]
-            lines.append([*cells, *(f"{mean(run[key] for run in group):,.0f}" for key in times)])
-    return markdown(*lines)
+        for row in ["default", *sorted({run["row"] for run in own} - {"default"})]:
+            title = "**our default**" if row == "default" else row
+            rows[f"{name}, {title}"] = [run for run in own if run["row"] == row]
+    columns: dict[str, Column] = {
+        "seeds": lambda group: str(len(group)),
+        "F1": _figure("test_f1", 3),
+        "average precision": _figure("test_average_precision", 3),
+        "error of the count, %": _figure("test_count_error", 1),
+    }
+    return _table(rows, columns | {title: _mean_of(key) for key, title in _TIMES.items()})
 
 
 def tables(runs: list[Row]) -> dict[str, str]:
-    of_vessels = {"test_auc": "AUC", "test_balanced_error": "balanced error, %"}
-    parts = {
+    of_two_classes = {"test_auc": "AUC", "test_balanced_error": "balanced error, %"}
+    return {
+        "affine": _affine(runs),
+        "any-pose": _invariances("any-pose", runs),
         "patches": _beside(runs, _PATCHES, distorted_error="distorted, %"),
-        "volumes": _beside(runs, _VOLUMES, **of_vessels),
-        "others": _beside(runs, _OTHERS, **of_vessels),
+        "volumes": _beside(runs, _VOLUMES, **of_two_classes),
+        "solar": _beside(runs, {"solar": "**our {}**"}, **of_two_classes),
         "unlabelled": _beside(runs, {"few-labels": "{}"}),
         "all-digits": _beside(runs, _DIGITS),
         "objects": _objects(runs),
     }
-    for name, study in STUDIES.items():
-        if name in _OBJECTS:
-            continue
-        own = [run for run in runs if run["study"] == name]
-        rows = _rows(name, runs)
-        error = "validation error, %" if name.startswith("pilot") else "test error, %"
-        columns = {error: lambda group: _spread((run["test_error"] for run in group), 2)}
-        if paper := _PAPER.get(name):
-            columns["paper, %"] = lambda group, paper=paper: paper.get(group[0]["row"], "")
-        if not name.startswith("pilot"):
-            columns["learned range"] = _range
-            columns |= _seconds(own)
-        parts[name] = _table(name, rows, columns)
-        if study.probes:
-            kinds = own[0]["invariance"] if own else {}
-            parts[f"{name}-invariance"] = _table(name, rows, {k: _invariance(k) for k in kinds})
-    return parts
 
 
 if __name__ == "__main__":
