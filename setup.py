@@ -7,7 +7,6 @@ CXX, CXXFLAGS, LDFLAGS, CUDA_HOME and MAX_JOBS have their usual meanings.
 """
 
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -23,25 +22,30 @@ from setuptools.errors import CompileError
 
 CSRC = Path(__file__).resolve().parent / "csrc"
 REQUIRED = os.environ.get("SANAIN_REQUIRE_NATIVE") == "1"
-CXX = shlex.split(os.environ.get("CXX") or "c++")
 COMMON = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-DNDEBUG"]
 
 # The CPU kernels are built once for each of these. They are linked in this order, so that a
 # template which several of them instantiate is kept in its most portable form.
-VARIANTS = {"portable": ["-DSANAIN_REAL=float"], "portable_double": ["-DSANAIN_REAL=double"]}
-if platform.machine() == "x86_64":
-    VARIANTS["avx2"] = [*VARIANTS["portable"], "-mavx2", "-mfma"]
-    VARIANTS["avx512"] = [*VARIANTS["avx2"], *(f"-mavx512{x}" for x in ("f", "dq", "vl", "bw"))]
+FLOAT = "-DSANAIN_REAL=float"
+AVX2 = [FLOAT, "-mavx2", "-mfma"]
+VARIANTS = {"portable": [FLOAT], "portable_double": ["-DSANAIN_REAL=double"]}
+X86_VARIANTS = {"avx2": AVX2, "avx512": [*AVX2, *(f"-mavx512{x}" for x in ("f", "dq", "vl", "bw"))]}
+
+# On Windows, GCC does not align the stack for AVX, and yet stores vectors there as if it did.
+MINGW = ["-Wa,-muse-unaligned-vector-move", "-Wa,-mbig-obj"]
 
 ARCH_NAMES = {"Turing": "7.5", "Ampere": "8.0", "Ada": "8.9", "Hopper": "9.0", "Blackwell": "10.0"}
 
 
 def flags(name: str) -> list[str]:
-    return shlex.split(os.environ.get(name, ""))
+    return shlex.split(os.environ.get(name, "").replace(os.sep, "/"))  # shlex drops backslashes
+
+
+CXX = flags("CXX") or ["c++"]
 
 
 def find_nvcc() -> str | None:
-    if os.environ.get("SANAIN_CUDA") == "0":
+    if os.environ.get("SANAIN_CUDA") == "0" or os.name == "nt":  # where nvcc needs MSVC
         return None
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     return shutil.which("nvcc", path=f"{home / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}")
@@ -71,22 +75,27 @@ def cuda_runtime_folders(nvcc: str) -> list[str]:
     return shlex.split(lines[-1]) if lines else []
 
 
-def openmp_flags() -> tuple[list[str], list[str]]:
+def openmp_flags(target: str) -> tuple[list[str], list[str]]:
     """Return the flags to compile and to link with. On Linux the module shares torch's libgomp."""
     library = ["-l:libgomp.so.1"]
     probe = [*CXX, "-shared", "-xc++", os.devnull, "-o", os.devnull, *flags("LDFLAGS"), *library]
-    works = sys.platform == "linux" and subprocess.run(probe, capture_output=True).returncode == 0
+    works = "linux" in target and subprocess.run(probe, capture_output=True).returncode == 0
     return (["-DSANAIN_GOMP"], library) if works else ([], [])
 
 
 def ninja_file(module: Path, nvcc: str | None) -> str:
     cxx = [*CXX, *COMMON, "-ffp-contract=fast", *flags("CXXFLAGS")]
-    openmp, link = openmp_flags()
+    target = subprocess.check_output([*CXX, "-dumpmachine"], text=True)  # such as x86_64-linux-gnu
+    openmp, link = openmp_flags(target)
+    link += ["-pthread", *flags("LDFLAGS")]
+    if "darwin" in target:
+        link += ["-undefined", "dynamic_lookup"]
+    if "mingw" in target:  # Python would not find the compiler's own libraries
+        cxx += MINGW
+        link += ["-static", f"-L{sys.base_prefix}/libs", f"-lpython3{sys.version_info.minor}"]
     home = Path(nanobind.include_dir()).parent
     includes = [sysconfig.get_path("include"), home / "include", home / "ext/robin_map/include"]
-    binding = [*cxx, *openmp, "-fno-strict-aliasing", *(f"-I{path}" for path in includes)]
-    link += flags("LDFLAGS")
-    link += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    binding = [*cxx, "-fno-strict-aliasing", *(f"-I{path}" for path in includes)]
 
     objects = {}  # name: (source, compiler and flags)
     if nvcc:
@@ -100,17 +109,19 @@ def ninja_file(module: Path, nvcc: str | None) -> str:
     for source in sorted(CSRC.glob("bindings/*.cpp")):
         objects[f"binding_{source.stem}.o"] = source, [*binding, "-Os"]
     for source in sorted(CSRC.glob("*.cpp")):
-        objects[f"{source.stem}.o"] = source, cxx
-    for variant, options in VARIANTS.items():
+        objects[f"{source.stem}.o"] = source, [*cxx, *openmp]
+    variants = VARIANTS | X86_VARIANTS if target.startswith("x86_64") else VARIANTS
+    for variant, options in variants.items():
         for source in sorted(CSRC.glob("cpu/*.cpp")):
-            command = [*cxx, *openmp, f"-DSANAIN_VARIANT={variant}", *options]
+            command = [*cxx, f"-DSANAIN_VARIANT={variant}", *options]
             objects[f"{variant}_{source.stem}.o"] = source, command
 
     def path(value: Path) -> str:
         return re.sub(r"([$ :])", r"$\1", str(value))
 
     def words(command: list[str]) -> str:
-        return shlex.join(command).replace("$", "$$")
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return join(command).replace("$", "$$")
 
     lines = [
         "rule compile\n  command = $compiler -MD -MF $out.d -c $in -o $out",
@@ -131,7 +142,7 @@ class NinjaBuild(build_ext):
         nvcc = find_nvcc()
         for cuda in [nvcc, None] if nvcc and not REQUIRED else [nvcc]:
             try:
-                (folder / "build.ninja").write_text(ninja_file(module, cuda))
+                (folder / "build.ninja").write_text(ninja_file(module, cuda), encoding="utf-8")
                 subprocess.run(
                     [sys.executable, "-m", "ninja", "-C", folder, "-j", jobs], check=True
                 )

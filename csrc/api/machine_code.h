@@ -19,7 +19,12 @@ class MachineCode {
   ~MachineCode();
 
   void operator()(void* to, const void* from, Index slot = 0) const {
+#ifdef _WIN64
+    // The code follows System V's convention. The compiler saves what Windows wants kept.
+    using Function = void(__attribute__((sysv_abi)) *)(void*, const void*, const float*, Index);
+#else
     using Function = void (*)(void*, const void*, const float*, Index);
+#endif
     reinterpret_cast<Function>(memory_)(to, from, constants_.data(), slot);
   }
 

@@ -1,5 +1,7 @@
 // The module sanain_fast._native. Each op's functions come from a file beside this one.
 #include "../recycler.h"
+#include "../thread_pool.h"
+#include "../threads.h"
 #include "binding.h"
 
 namespace sanain {
@@ -31,11 +33,9 @@ NB_MODULE(_native, module) {
   module.def("takes_half_products", takes_half_products);
   module.def("emulate_half_products", emulate_half_products);
   module.def("recycled", recycled);
-#ifdef SANAIN_GOMP
-  module.attr("threaded") = true;
-#else
-  module.attr("threaded") = false;
-#endif
+  module.def("uses_own_threads", uses_own_threads);
+  module.def("use_own_threads", use_own_threads);
+  module.def("loops_of_helpers", thread_pool::loops_of_helpers);
 #ifdef SANAIN_CUDA
   module.attr("cuda_architectures") = SANAIN_CUDA;
 #else

@@ -63,6 +63,9 @@ class Assembler {
     if (frame) {  // push rbp; mov rbp, rsp; and rsp, -64; sub rsp, frame
       whole.emit({0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xe4, 0xc0, 0x48, 0x81, 0xec});
       whole.emit32(frame);
+      // Windows grows a stack only if its pages are touched in order: test [rsp + at], eax
+      for (Index at = frame; frame > 2048 && at > 0; at -= 4096)
+        whole.emit({0x85, 0x84, 0x24}), whole.emit32(at);
     }
     whole.bytes.insert(whole.bytes.end(), bytes.begin(), bytes.end());
     if (frame) whole.emit({0xc9});  // leave

@@ -38,7 +38,7 @@ if native is not None:
 def describe() -> str:
     if _missing:
         return _missing
-    threads = f"{torch.get_num_threads()} threads" if native.threaded else "no OpenMP"
+    threads = f"{torch.get_num_threads()} threads"
     cuda = f"CUDA for {native.cuda_architectures}" if native.cuda_architectures else "no CUDA"
     generated = "" if _MACHINE_CODE == "1" else ", no generated code"
     return f"{native.instruction_set()}, {threads}, {cuda}{generated}"
