@@ -19,6 +19,7 @@ from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.core.spec import Spec
 from sanain_fast.ops.core.tuning import saved_choices
 from sanain_fast.ops.core.tuning.trial import Trial
+from sanain_fast.ops.dropout import Dropout
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.fourier_act import FourierAct
 from sanain_fast.ops.layer_norm import LayerNorm
@@ -113,6 +114,8 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         weight, bias, basis, stride, padding = conv("C8.regular", 3, 5)
         tensors = features, leaf(3), leaf(3), None, None, weight, bias
         calls.append(NormConv(*tensors, 1e-5, "elu", basis, stride, padding))
+    else:  # a GPU takes torch's dropout
+        calls.append(Dropout(features, torch.tensor([1, 2]), 0.3))
     return calls
 
 

@@ -36,9 +36,8 @@ class FieldDropout(SteerableLayer):
         self._check_pixelwise(x)
         if not self.training or self.p == 0:
             return x
-        kept = x.new_empty(x.shape[0], self._terms, *x.shape[2:], dtype=wide(x.dtype))
-        kept.uniform_().ge_(self.p).div_(1 - self.p or 1)  # `bernoulli_` is slower on the CPU
-        return ops.block_act(x, self._plan, gates=kept)
+        ones = x.new_ones(x.shape[0], self._terms, *x.shape[2:], dtype=wide(x.dtype))
+        return ops.block_act(x, self._plan, gates=ops.dropout(ones, self.p))
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, p={self.p}"

@@ -7,6 +7,7 @@ from sanain_fast.ops.block_act import block_act
 from sanain_fast.ops.channel_moments import channel_moments
 from sanain_fast.ops.conv_transpose import conv_transpose
 from sanain_fast.ops.copy_moments import copy_moments
+from sanain_fast.ops.dropout import dropout
 from sanain_fast.ops.field_norm_act import field_norm_act
 from sanain_fast.ops.fourier_act import fourier_act
 from sanain_fast.ops.layer_norm import layer_norm
@@ -25,6 +26,7 @@ __all__ = [
     "channel_moments",
     "conv_transpose",
     "copy_moments",
+    "dropout",
     "field_norm_act",
     "fourier_act",
     "layer_norm",

@@ -13,7 +13,7 @@ from sanain_fast.ops.warp_copies import OP
 OPS = (
     *("warp_copies", "warp_conv", "steerable_conv", "field_norm_act", "copy_moments"),
     *("upsample", "unwarp_moments", "channel_moments", "block_act", "fourier_act", "layer_norm"),
-    *("pool", "conv_transpose"),
+    *("pool", "conv_transpose", "dropout"),
 )
 
 
@@ -45,7 +45,7 @@ def test_it_checks_the_triton_kernels_where_they_run(capsys, monkeypatch):
     status, lines = doctor(capsys)
     assert status == 0
     matched = {line.split()[0] for line in lines if "triton" in line and "matches" in line}
-    assert matched == set(OPS)
+    assert matched == set(OPS) - {"dropout"}
 
 
 def scaled(spec):

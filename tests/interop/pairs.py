@@ -1,13 +1,15 @@
 """How an accelerated model is held to its original."""
 
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
+from unittest import mock
 
 import torch
 from escnn import gspaces
 from escnn import nn as enn
 
 import sanain_fast as sf
+from sanain_fast import ops
 from sanain_fast.interop import peers
 from sanain_fast.interop.copying import modules
 from tests.harness import poisoned, relative_error, running_on
@@ -73,16 +75,19 @@ def call(model, x):
 
 
 def same_masks(model):
-    """Torch's dropout draws in the order of memory, which in a peer can have the channels last."""
+    """Have the dropout in a peer's model draw its masks as ours does."""
 
-    def in_order(_, inputs):
-        inputs[0].tensor = inputs[0].tensor.contiguous()
+    def forward(layer, input):
+        y = x = input.tensor
+        if layer.training and layer.p:
+            y = x.copy_(ops.dropout(x, layer.p)) if layer.inplace else ops.dropout(x, layer.p)
+        return type(input)(y, layer.out_type)
 
-    hooks = ExitStack()
+    patches = ExitStack()
     for _, layer in modules(model):
         if type(layer).__name__ == "PointwiseDropout":
-            hooks.enter_context(layer.register_forward_pre_hook(in_order))
-    return hooks
+            patches.enter_context(mock.patch.object(layer, "forward", partial(forward, layer)))
+    return patches
 
 
 def trained(model):

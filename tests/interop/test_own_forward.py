@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import sanain_fast as sf
 from tests.harness import relative_error, running_on
-from tests.interop.pairs import assert_same_state, call, conv, shaken, trained
+from tests.interop.pairs import assert_same_state, call, conv, same_masks, shaken, trained
 from tests.interop.peers import E2CNN, ESCNN
 
 
@@ -53,7 +53,8 @@ def assert_same_script(script, **options):
     for training in (False, True):
         with running_on("native"):
             found = outcome(fast.train(training), x)
-        assert max(map(relative_error, found, outcome(model.train(training), x))) < 1e-4
+        with same_masks(model):
+            assert max(map(relative_error, found, outcome(model.train(training), x))) < 1e-4
         assert_same_state(fast, model)
 
 
@@ -70,7 +71,7 @@ def launches(script, training=True, **options):
         call(model, torch.randn(3, 8, 4, 6))
     large = (e.name for e in profile.events() if [3, 8, 4, 6] in e.input_shapes[:1])
     names = (name.partition("::")[2].strip("_") for name in large)
-    wanted = ("relu", "elu", "add", "dropout")
+    wanted = ("relu", "elu", "add")
     return [n.removesuffix("_native") for n in names if n.endswith("_native") or n in wanted]
 
 
@@ -200,9 +201,29 @@ def test_random_scripts(mode):
     for seed in range(40):
         for each in (model, fast):
             each.train(seed % 3 > 0).script = random_script(seed)
-        with mode():
+        with mode(), same_masks(model):
             assert relative_error(call(fast, x), call(model, x)) < 1e-4, seed
     assert_same_state(fast, model)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_checkpoint_repeats_the_dropout(reentrant, inplace):
+    def part(m, x):
+        return m.dropout_(m.conv(m.in_type(x))).tensor
+
+    model = Scripted(lambda m, x: part(m, x.tensor))
+    model.dropout_ = ESCNN.PointwiseDropout(model.in_type, 0.5, inplace)
+    fast, x = sf.accelerate(model), torch.randn(2, 8, 3, 3)
+    grads = []
+    for script in (
+        model.script,
+        lambda m, x: checkpoint(part, m, x.tensor, use_reentrant=reentrant),
+    ):
+        fast.script = script
+        call(fast, leaf := x.clone().requires_grad_()).sum().backward()
+        grads.append(leaf.grad)
+    assert relative_error(*grads) < 1e-5
 
 
 def test_nothing_of_ours_outlives_the_call():

@@ -45,7 +45,7 @@ def on_each_users_routes(model, monkeypatch, compare):
 
     monkeypatch.undo()  # of `any_size_gains`
     fast = sf.accelerate(model.train())
-    with backends.record() as small, same_masks(model), same_masks(fast):
+    with backends.record() as small, same_masks(model):
         compare(fast)
     assert small != large
 

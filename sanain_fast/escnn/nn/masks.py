@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast import ops
@@ -58,7 +57,7 @@ class PointwiseDropout(Dropout):
     _needs = "pointwise"
 
     def _run(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.p)
+        return ops.dropout(x, self.p)
 
     def _plain(self) -> nn.Module:
         return nn.Dropout(self.p, self.inplace)
@@ -73,8 +72,8 @@ class FieldDropout(Dropout):
         self._plan = plan(Block("gate", at, field.size, gate=n) for n, (field, at) in placed)
 
     def _run(self, x: Tensor) -> Tensor:
-        kept = x.new_empty(x.shape[0], len(self.in_type), *x.shape[2:], dtype=wide(x.dtype))
-        return ops.block_act(x, self._plan, gates=kept.uniform_().ge_(self.p) / (1 - self.p or 1))
+        ones = x.new_ones(x.shape[0], len(self.in_type), *x.shape[2:], dtype=wide(x.dtype))
+        return ops.block_act(x, self._plan, gates=ops.dropout(ones, self.p))
 
 
 class MaskModule(Layer):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from sanain_fast import ops
 from sanain_fast.fusion import held, steps
 from sanain_fast.fusion.held import Typed
 from sanain_fast.fusion.steps import Step
@@ -29,7 +29,8 @@ class Restriction(Layer):
 
 
 class Dropout(Restriction):
-    """`PointwiseDropout`. Drawing the mask is most of its work, and torch does that."""
+    """`PointwiseDropout`. Every path draws with `ops.dropout`, since a checkpoint may take one
+    path at first and another in the backward pass."""
 
     p: float
     inplace: bool
@@ -38,10 +39,18 @@ class Dropout(Restriction):
         self._overwrites = self.inplace
 
     def _route(self) -> tuple[str, str]:
-        return "joins", "its neighbours join in eval() or at p=0; otherwise torch runs it"
+        return "joins", "its neighbours join in eval() or at p=0; otherwise it is a call of its own"
 
     def _described(self) -> Sequence[Step] | None:
-        return [steps.Foreign(partial(F.dropout, p=self.p))] if self.training and self.p else []
+        return [steps.Foreign(partial(ops.dropout, p=self.p))] if self.training and self.p else []
+
+    def _by_peer(self, input: Typed) -> Typed:
+        if not (self.training and self.p and self._accepts(input)):
+            return super()._by_peer(input)
+        y = ops.dropout(held.read(input), self.p)
+        if self.inplace:
+            return self._tensor_class(input.tensor.copy_(y), self.out_type)
+        return self._wrapped(y)
 
 
 class FieldDropout(Blockwise):
