@@ -87,7 +87,7 @@ def sanitizer_units(site: Path, tiny: bool) -> Units:
 
 def timing_units(stage: str, report: Path, tiny: bool) -> Units:
     script = [sys.executable, str(ROOT / "bench/gpu/timing.py"), "--out", str(report)]
-    names = ["tiny"] if tiny else [*WORKLOADS, *["wide"] * (stage != "workloads")]
+    names = ["tiny"] if tiny else [*WORKLOADS, *(() if stage == "workloads" else ("wide", "warps"))]
     if stage == "workloads":  # a process each, since a failed capture can spoil the next
         return {f"{n} {net}": [*script, net, n] for n in names for net in ("ours", *PEERS)}
     doctor = {"doctor": DOCTOR} if stage == "routes" else {}

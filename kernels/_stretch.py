@@ -31,7 +31,7 @@ def from_centre(position: tl.tensor, size: tl.tensor, WIDE: tl.constexpr) -> tl.
 
 
 @inline
-def _mirrored(index: tl.tensor, size: tl.tensor) -> tl.tensor:
+def mirrored(index: tl.tensor, size: tl.tensor) -> tl.tensor:
     index = tl.where(index < 0, -1 - index, index)
     return tl.where(index // size % 2 == 1, size - 1 - index % size, index % size)
 
@@ -52,8 +52,8 @@ def taps(position: tl.tensor, sigma: tl.tensor, size: tl.tensor, REFLECT: tl.con
     first = tl.where(near, place, -2).to(tl.int32)
     second = first + 1
     if REFLECT:
-        first = tl.where(near, _mirrored(first, size), -1)
-        second = tl.where(near, _mirrored(second, size), -1)
+        first = tl.where(near, mirrored(first, size), -1)
+        second = tl.where(near, mirrored(second, size), -1)
     return first, second, tl.where(near, shift - whole, tl.where(sigma == sigma, 0, sigma))
 
 

@@ -136,6 +136,24 @@ def wide_layers(dtype: torch.dtype, most: int | None = None) -> None:
         )
 
 
+def warps(dtype: torch.dtype, most: int | None = None) -> None:
+    """The augmentation's warp, the moments, and a warp to a smaller size."""
+    for name in ("sim2mnist", "imagenet", "shrec17"):
+        x = torch.randn(INPUTS[name], device=DEVICE, dtype=dtype)[:most]
+        ndim = x.ndim - 2
+        matrices = torch.eye(ndim, ndim + 1, device=DEVICE).repeat(1, len(x), 1, 1)
+        sf.ops.affine_warp(x, matrices, padding="reflect")
+        sf.ops.spatial_moments(x[:, 0].clone().requires_grad_())
+        if ndim == 2:  # on volumes, the reference to compare with would not fit
+            half = [side // 2 for side in x.shape[2:]]
+            sf.ops.affine_warp(
+                x[:8], matrices[:, :8].clone().requires_grad_(), half, antialias=True
+            )
+
+
+CALLS = {"wide": wide_layers, "warps": warps}  # that no workload makes
+
+
 def distinct_calls(work: Callable[[], Any]) -> list[tuple[list[Route], Trial]]:
     """Run `work` on the reference, and keep one call of each op and shape."""
     calls = {}
@@ -180,8 +198,8 @@ def candidate(route: Route, trial: Trial, expected: Any) -> Row:
 
 def check_routes(name: str, dtype: torch.dtype) -> Iterator[Row]:
     """Compare every route that can run with the reference, on two samples of each call."""
-    if name == "wide":
-        work: Callable[[], Any] = partial(wide_layers, dtype, 2)
+    if name in CALLS:
+        work: Callable[[], Any] = partial(CALLS[name], dtype, 2)
     else:
         work = step = Step(name, dtype)
         step.x, step.target, step.eps = step.x[:2], step.target[:2], step.eps[:, :2]
@@ -198,7 +216,7 @@ def check_routes(name: str, dtype: torch.dtype) -> Iterator[Row]:
 
 
 def time_ops(name: str, dtype: torch.dtype) -> Iterator[Row]:
-    work = partial(wide_layers, dtype) if name == "wide" else Step(name, dtype)
+    work = partial(CALLS[name], dtype) if name in CALLS else Step(name, dtype)
     for routes, trial in distinct_calls(work):
         call = {"op": trial.spec.op, "arguments": described(trial.spec)}
         chosen = dispatch.choose(routes, trial.spec)
@@ -279,7 +297,7 @@ def main() -> int:
     stages |= {net: partial(time_peer, net) for net in ("escnn", "dense")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
-    parser.add_argument("name", choices=[*INPUTS, "wide"])
+    parser.add_argument("name", choices=[*INPUTS, *CALLS])
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     if not GPU and args.name != "tiny":

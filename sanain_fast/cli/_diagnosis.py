@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sanain_fast import __version__
+from sanain_fast.ops.affine_warp import AffineWarp
 from sanain_fast.ops.block_act import Block, BlockAct, plan
 from sanain_fast.ops.channel_moments import ChannelMoments
 from sanain_fast.ops.conv_transpose import ConvTranspose
@@ -25,6 +26,7 @@ from sanain_fast.ops.fourier_act import FourierAct
 from sanain_fast.ops.layer_norm import LayerNorm
 from sanain_fast.ops.norm_conv import NormConv
 from sanain_fast.ops.pool import Pool
+from sanain_fast.ops.spatial_moments import SpatialMoments
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.unwarp_moments import UnwarpMoments
 from sanain_fast.ops.upsample import Upsample
@@ -109,6 +111,8 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         FourierAct(*rescaled, leaf(11, 8).detach(), leaf(8, 11).detach(), "elu"),
         LayerNorm(features, leaf(24).detach(), leaf(24), leaf(24), 1e-5),
         Pool(features, [3, 3], [1, 1], [1, 1], [1, 1], False, [0.25, 0.5, 0.25], [2, 2], [1, 1]),
+        AffineWarp(leaf(2, 1, 5, 7, kind=dtype), leaf(1, 2, 2, 3), [4, 5], True),
+        SpatialMoments(leaf(2, 5, 7, kind=dtype)),
     ]
     if device.type == "cuda":  # on the CPU, its kernel is no route of its own
         weight, bias, basis, stride, padding = conv("C8.regular", 3, 5)

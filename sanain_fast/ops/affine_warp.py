@@ -1,5 +1,6 @@
 """The op `affine_warp`."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -94,11 +95,27 @@ class Resample(Spec):
     def output_shape(self) -> tuple[int, ...]:
         return len(self.matrices) * len(self.x), self.x.shape[1], *self.size
 
+    def gradients_in(self, parts: Tensor | None) -> dict[str, Tensor]:
+        """Sum a kernel's [copies, batch, parts, axes, the matrix's columns and the widths']."""
+        if parts is None:
+            return {}
+        whole, columns = parts.sum(2), self.matrices.shape[3]
+        matrices, widths = whole[..., :columns].contiguous(), whole[..., columns:].contiguous()
+        return {"matrices": matrices, "widths": widths}
+
     def check(self) -> None:
         """`AffineWarp` has checked the arguments."""
 
     def reference(self) -> Tensor:
         return reference.resample(**vars(self))
+
+
+def too_large(spec: AffineWarp | Resample) -> str | None:
+    """The kernels count a channel's pixels in 32 bits, and an axis's in float32."""
+    for size in (spec.x.shape[2:], spec.size or ()):
+        if math.prod(size) > 2**30 or any(side > 2**20 for side in size):
+            return "its kernels take at most 2³⁰ pixels, and 2²⁰ along an axis"
+    return None
 
 
 def with_widths(run: Callable[[Resample], Tensor]) -> Callable[[AffineWarp], Tensor]:

@@ -68,6 +68,11 @@ def warps(dtype):
         for moments, fill in ((True, "zeros"), (False, "reflect")):
             ops.warp_conv(x, scale, stem.weight, None, *options, moments, fill).sum().backward()
             ops.warp_copies(x, scale, fill).sum().backward()
+        matrices = meta(2, len(x), ndim, ndim + 1, dtype=precise)
+        for antialias, padding in ((True, "zeros"), (False, "reflect"), (True, "border")):
+            y = ops.affine_warp(x, matrices, [24] * ndim, antialias=antialias, padding=padding)
+            y.sum().backward()
+        sum(moment.sum() for moment in ops.spatial_moments(x[:, 0])).backward()
 
 
 def dense(dtype):

@@ -1,15 +1,26 @@
 import itertools
+import math
+import random
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 from sanain_fast.ops import affine_warp
-from tests.harness import leaf, relative_error, running_on
+from tests.harness import (
+    assert_gradcheck,
+    assert_matches_reference,
+    assert_opcheck,
+    leaf,
+    poisoned,
+    relative_error,
+    running_on,
+)
 
 OP = torch.ops.sanain_fast.affine_warp.default
 SHAPES = [((2, 3, 9, 14), (7, 19)), ((1, 1, 1, 5), (2, 3)), ((2, 2, 5, 6, 7), (4, 3, 5))]
 with_shapes = pytest.mark.parametrize(("shape", "size"), SHAPES)
+with_filters = pytest.mark.parametrize("antialias", [False, True])
 with_paddings = pytest.mark.parametrize("padding", ["zeros", "border", "reflect"])
 
 
@@ -21,6 +32,79 @@ def arguments(shape, copies=2, dtype=torch.float32):
 
 def linear(matrix):
     return F.pad(torch.as_tensor(matrix, dtype=torch.float64), (0, 1))[None, None]
+
+
+@with_filters
+@with_paddings
+@with_shapes
+def test_matches_reference(variant, shape, size, padding, antialias):
+    assert_matches_reference("native", OP, *arguments(shape), size, antialias, padding)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_calls_repeat_exactly_on_any_threads(seed, threads):
+    rng = random.Random(seed)
+    ndim, longest = rng.choice([(2, 50), (3, 9)])
+    sides, size = ([rng.randint(1, longest) for _ in range(ndim)] for _ in range(2))
+    x, matrices = arguments((2, rng.randint(1, 7), *sides), rng.randint(1, 3), torch.float64)
+    matrices = (matrices.detach() * rng.choice([0.3, 1, 3])).requires_grad_()
+    antialias = rng.random() < 0.5 and max(sides) < 2 * min(size)  # or the reference is slow
+    options = size, antialias, rng.choice(["zeros", "border", "reflect"])
+    assert_matches_reference("native", OP, x, matrices, *options)
+    found = []
+    for count in (1, 5):
+        threads(count)
+        y = OP(x, matrices, *options)
+        found.append([y, *torch.autograd.grad(y.square().sum(), (x, matrices))])
+    assert all(map(torch.equal, *found))
+
+
+@with_filters
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_identity_returns_the_input_exactly(each_backend, dtype, antialias):
+    x = torch.randn(2, 1, 7, 2050).to(dtype)  # wider than half precision can count
+    with running_on(each_backend):
+        assert torch.equal(OP(x, torch.eye(2, 3)[None, None], None, antialias), x)
+
+
+@with_filters
+def test_at_whole_places_the_slope_is_the_next_pixels(backend, antialias):
+    x = leaf(1, 2, 5, 6)
+    matrices = torch.tensor([[[[0.0, 1, 0.5], [-1, 0, 0.5]]]], requires_grad=True)
+    assert_matches_reference(backend, OP, x, matrices, None, antialias)
+
+
+@with_filters
+@with_paddings
+@pytest.mark.parametrize("value", [0, 1e-30, 1e9, -1e18, torch.inf, torch.nan])
+def test_no_matrix_reads_outside_the_image(each_backend, value, padding, antialias):
+    surrounded = torch.full((3, 1, 6, 8), 1e9)
+    surrounded[1] = torch.rand(1, 6, 8)
+    x, matrices = surrounded[1:2].requires_grad_(), torch.eye(2, 3).repeat(2, 1, 1, 1)
+    matrices[0, 0, 0] = value
+    with running_on(each_backend), poisoned():
+        odd, plain = OP(x, matrices, None, antialias, padding)
+        torch.autograd.grad(odd.sum(), x)
+    assert torch.equal(plain, x[0]) and not ((odd < 0) | (odd > 1)).any()
+    assert odd.isfinite().all() if math.isfinite(value) else odd.isnan().any()
+
+
+@with_filters
+def test_gradcheck(each_backend, antialias):
+    assert_gradcheck(each_backend, OP, *arguments((2, 2, 6, 5)), (3, 4), antialias, "reflect")
+
+
+@pytest.mark.full
+def test_opcheck():
+    assert_opcheck("native", OP, *arguments((2, 2, 6, 5)), (3, 4), True)
+
+
+def test_an_empty_batch(each_backend):
+    x, matrices = arguments((0, 2, 6, 5))
+    with running_on(each_backend):
+        y = OP(x, matrices, (3, 4), True)
+    assert y.shape == (0, 2, 3, 4)
+    assert torch.autograd.grad(y.sum(), (x, matrices))[1].shape == matrices.shape
 
 
 @with_paddings

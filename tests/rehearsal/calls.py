@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from sanain_fast.cli import _diagnosis
+from sanain_fast.ops.affine_warp import AffineWarp
 from sanain_fast.ops.block_act import Block, BlockAct, plan
 from sanain_fast.ops.channel_moments import ChannelMoments
 from sanain_fast.ops.core.registry import OPS
@@ -16,6 +17,7 @@ from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.fourier_act import FourierAct
 from sanain_fast.ops.layer_norm import LayerNorm
 from sanain_fast.ops.pool import Pool
+from sanain_fast.ops.spatial_moments import SpatialMoments
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.warp_copies import WarpCopies
 from sanain_fast.steerable.basis import filter_basis
@@ -60,6 +62,14 @@ def reflected_volumes(dtype):
     return WarpCopies(leaf(2, 2, 3, 6, 5, dtype=dtype), scale, "reflect")
 
 
+def warp(sides, size, antialias, padding):
+    def make(dtype):
+        matrices = leaf(2, 1, len(size), len(size) + 1)
+        return AffineWarp(leaf(1, 2, *sides, dtype=dtype), matrices, size, antialias, padding)
+
+    return make
+
+
 def shared_gates(dtype):
     """Gates of their own, a channel that is read twice, and a block that is wider than a warp."""
     blocks = [Block("gate", 3 * n, 3, "silu", n // 2) for n in range(5)]
@@ -102,6 +112,9 @@ MORE = {
     "norm with GELU": norm_with("gelu"),
     "norm with a leak": norm_with("leaky_relu(0.2)"),
     "reflected volumes": reflected_volumes,
+    "warp with a border": warp((9, 11), (13, 10), False, "border"),
+    "warp of reflected volumes": warp((3, 5, 4), (2, 3, 5), False, "reflect"),
+    "moments of volumes": lambda dtype: SpatialMoments(leaf(1, 20, 30, 31, dtype=dtype)),
     "shared gates": shared_gates,
     "small Fourier fields": fourier(7, 3, 8, "relu"),
     "large Fourier fields": fourier(2, 84, 100, "sigmoid"),
