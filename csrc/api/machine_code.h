@@ -18,14 +18,15 @@ class MachineCode {
   MachineCode(const MachineCode&) = delete;
   ~MachineCode();
 
-  void operator()(void* to, const void* from, Index slot = 0) const {
+  void operator()(void* to, const void* from, Index slot = 0, const void* masks = nullptr) const {
 #ifdef _WIN64
     // The code follows System V's convention. The compiler saves what Windows wants kept.
-    using Function = void(__attribute__((sysv_abi)) *)(void*, const void*, const float*, Index);
+    using Function =
+        void(__attribute__((sysv_abi)) *)(void*, const void*, const float*, Index, const void*);
 #else
-    using Function = void (*)(void*, const void*, const float*, Index);
+    using Function = void (*)(void*, const void*, const float*, Index, const void*);
 #endif
-    reinterpret_cast<Function>(memory_)(to, from, constants_.data(), slot);
+    reinterpret_cast<Function>(memory_)(to, from, constants_.data(), slot, masks);
   }
 
  private:

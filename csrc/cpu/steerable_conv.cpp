@@ -6,12 +6,11 @@
 // and multiplies them by the weights' matrices. With a partner, the same rows also give the
 // weights' gradient. docs/development.md has a map of the files in conv/.
 //
-// This file divides the work. Each group's output fields are cut into slabs, so that a tile's sums
-// fit the cache and few pixels still occupy many threads. The pieces are dealt into shares, and a
-// group's slabs into teams. A job is one share of pieces for one team of slabs.
+// This file runs the jobs into which conv/division.h divides the work.
 #include <optional>
 
 #include "../api/steerable_conv.h"
+#include "conv/division.h"
 #include "conv/hash.h"
 #include "conv/prepared.h"
 #include "conv/slab.h"
@@ -24,13 +23,12 @@ class Convolution {
   Convolution(const ConvCall& call, int threads)
       : call_(call), threads_(threads), layout_(call, threads), stage_(call, layout_),
         rows_(call, layout_), pool_(call, layout_),
-        dots_(takes_dots()), shares_(count_shares()), width_(slab_width()),
-        slabs_(ceil_div(call.fields_out, width_)), teams_(std::min(slabs_, spare_threads())),
-        full_(call, layout_, rows_, width_, dots_),
+        run_(Gradient::run_for(call)), work_(call, layout_.pieces(), run_, threads),
+        full_(call, layout_, rows_, work_.width, run_),
         packed_size_(call.output ? full_.weights().size() : 0),
-        grad_size_(call.partner ? full_.grads().size() * (dots_ ? kLanes : 1) : 0) {
-    if (const Index rest = call.fields_out % width_)
-      last_.emplace(call, layout_, rows_, rest, dots_);
+        grad_size_(call.partner ? full_.gradient().matrices().size() : 0) {
+    if (const Index rest = call.fields_out % work_.width)
+      last_.emplace(call, layout_, rows_, rest, run_);
   }
 
   // Packs the matrices on so many threads, unless those that the call was given are still right.
@@ -39,7 +37,7 @@ class Convolution {
     std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), call_.half_products,
                                    hash(static_cast<const real*>(call_.weight), count, threads)};
     for (Index number :
-         {width_, call_.groups, call_.fields_in, call_.fields_out, call_.weight_step_in})
+         {work_.width, call_.groups, call_.fields_in, call_.fields_out, call_.weight_step_in})
       key.push_back(number);
     std::shared_ptr<PackedWeights>& kept = *call_.kept;
     if (kept && kept->key == key) return kept;
@@ -53,14 +51,14 @@ class Convolution {
 
   // `kept` may be null.
   void run(const ConvMaps& maps, const PackedWeights* kept) const {
-    const Index jobs = shares_ * call_.groups * teams_, workers = std::min<Index>(threads_, jobs);
+    const Index jobs = work_.shares * call_.groups * work_.teams, workers = std::min<Index>(threads_, jobs);
     const Index sizes[] = {whole_lines(stage_.size()), rows_.size(),
                            call_.half_products ? rows_.rows_size() : 0, full_.sums_size(),
                            call_.partner ? full_.sums_size() : 0,
                            std::max(call_.form->source_size, call_.form->target_size) * kTile,
-                           pool_.size(width_)};
+                           pool_.size(work_.width), run_ > 1 ? work_.slabs * grad_size_ * run_ : 0};
     const Index each = whole_lines(std::accumulate(std::begin(sizes), std::end(sizes), Index(0)));
-    const Index all_grads = shares_ * parts() * grad_size_;
+    const Index all_grads = work_.shares * parts() * grad_size_;
     real* const memory =
         scratch_reals(workers * each + all_grads + (kept ? 0 : parts() * packed_size_));
     real* const grads = memory + workers * each;
@@ -70,10 +68,10 @@ class Convolution {
     parallel_for(jobs, threads_, [&](int number, Index job) {
       Worker& worker = states[number];
       if (!worker.space.stage) {
-        real* starts[7] = {memory + number * each};
-        for (int i = 1; i < 7; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
+        real* starts[8] = {memory + number * each};
+        for (int i = 1; i < 8; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
         worker.space = {starts[0], starts[1], starts[2], starts[3],
-                        starts[4], starts[5], starts[6]};
+                        starts[4], starts[5], starts[6], starts[7]};
         // The padding after the last column is multiplied too, and a stray denormal would be slow.
         if (call_.partner) std::fill(starts[3], starts[5], real(0));
       }
@@ -86,56 +84,22 @@ class Convolution {
   struct alignas(64) Worker {
     Workspace space{};
     Windows windows;
+    Index piece = -1, group = -1;  // that its stage holds
   };
 
-  // Whether the weights' gradient is taken as dot products along the pixels. That pays where the
-  // blocks are so narrow that their columns would leave most lanes empty.
-  bool takes_dots() const {
-    Index elements = 0, vectors = 0;
-    for (const auto& [products, rows] : call_.form->blocks) {
-      elements += rows * products * call_.fields_out;
-      vectors += rows * ceil_div(products * call_.fields_out, kLanes);
-    }
-    return 8 * elements <= 3 * vectors * kLanes;
-  }
-
-  // A share has its own gradient, so that the sum's order is fixed. More shares balance the
-  // threads better, while each has enough pixels to pay for that memory.
-  Index count_shares() const {
-    const Index pieces = layout_.pieces(), threads = ceil_div(threads_, call_.groups);
-    if (!call_.partner) return pieces;
-    const Index size = call_.groups * call_.fields_in * call_.fields_out *
-                       call_.form->entries.size() * (dots_ ? kLanes : 1);
-    const Index pixels = call_.batch * volume(call_.size_out);
-    const Index most = std::min(pieces, std::max(pixels / 256, (1 << 19) / size));
-    if (most < threads || threads == 1) return std::clamp<Index>(most, 1, threads);
-    const Index each = std::min({pixels / (512 * threads), (1 << 19) / size, most / threads});
-    return threads * std::clamp<Index>(each, 1, 16);
-  }
-
-  Index spare_threads() const { return ceil_div(threads_, shares_ * call_.groups); }
-
-  Index slab_width() const {
-    constexpr Index kColumns = (256 << 10) / (kTile * sizeof(real));
-    const Index fields = call_.fields_out, teams = spare_threads();
-    const Index needed = ceil_div(fields * call_.form->products(), kColumns);
-    const Index width = ceil_div(fields, round_up(needed, teams));
-    return std::min(fields, round_up(width, width > kLanes ? kLanes : 4));
-  }
-
   // A part is one slab of one group.
-  Index parts() const { return call_.groups * slabs_; }
-  const Slab& slab(Index part) const { return last_ && (part + 1) % slabs_ == 0 ? *last_ : full_; }
+  Index parts() const { return call_.groups * work_.slabs; }
+  const Slab& slab(Index part) const { return last_ && (part + 1) % work_.slabs == 0 ? *last_ : full_; }
   Index group_weights() const { return call_.fields_in * call_.fields_out * call_.filters; }
 
   Index first_weight(Index part) const {
-    return part / slabs_ * group_weights() + part % slabs_ * width_ * call_.weight_step_out;
+    return part / work_.slabs * group_weights() + part % work_.slabs * work_.width * call_.weight_step_out;
   }
 
   template <typename Body>
   void for_chunks(int threads, Body body) const {
     const Index chunks = rows_.chunks();
-    if (call_.groups * group_weights() < 4096 && !dots_) threads = 1;
+    if (call_.groups * group_weights() < 4096) threads = 1;
     parallel_for(parts() * chunks, threads, [&](int, Index i) { body(i / chunks, i % chunks); });
   }
 
@@ -156,65 +120,99 @@ class Convolution {
 
   // Adds up the shares' gradients, and takes the sum to the weights.
   void unpack(real* grads) const {
+    constexpr Index kStretch = 256;
+    const Index size = parts() * grad_size_;
+    const auto add_shares = [&](Index first, Index end) {
+      for (Index share = 1; share < work_.shares; ++share)
+        for (Index i = first; i < end; i += kLanes)
+          store(grads + i, load(grads + i) + load(grads + share * size + i));
+    };
+    // A narrow layer has too few chunks to occupy the threads with its many shares.
+    const bool apart = parts() * rows_.chunks() < 2 * threads_ && work_.shares * size > 1 << 16;
+    if (apart)
+      parallel_for(ceil_div(size, kStretch), threads_, [&](int, Index i) {
+        add_shares(i * kStretch, std::min(size, (i + 1) * kStretch));
+      });
     for_chunks(threads_, [&](Index part, Index chunk) {
-      const Matrices& matrices = slab(part).grads();
-      const Index size = matrices.chunk_size() * (dots_ ? kLanes : 1);
-      real* const sum = grads + part * grad_size_ + chunk * size;
-      for (Index share = 1; share < shares_; ++share) {
-        const real* other = sum + share * parts() * grad_size_;
-        for (Index i = 0; i < size; i += kLanes) store(sum + i, load(sum + i) + load(other + i));
-      }
-      for (Index i = 0; dots_ && i < size; i += kLanes)
-        sum[i / kLanes] = real(lane_sum(load(sum + i)));
-      matrices.unpack(static_cast<real*>(call_.weight_grad) + first_weight(part), sum, chunk);
+      const Matrices& matrices = slab(part).gradient().matrices();
+      const Index first = part * grad_size_ + chunk * matrices.chunk_size();
+      if (!apart) add_shares(first, first + matrices.chunk_size());
+      matrices.unpack(static_cast<real*>(call_.weight_grad) + first_weight(part), grads + first,
+                      chunk);
     });
   }
 
   void run_job(Worker& worker, const ConvMaps& maps, Index job, const real* packed,
                real* grads) const {
-    const Index team = job % teams_, group = job / teams_ % call_.groups;
-    const Index share = job / teams_ / call_.groups, pieces = layout_.pieces();
-    const Index first = group * slabs_ + slabs_ * team / teams_;
-    const Index end = group * slabs_ + slabs_ * (team + 1) / teams_;
+    const Index team = job % work_.teams, group = job / work_.teams % call_.groups;
+    const Index share = job / work_.teams / call_.groups, pieces = layout_.pieces();
+    const Index first = group * work_.slabs + work_.slabs * team / work_.teams;
+    const Index end = group * work_.slabs + work_.slabs * (team + 1) / work_.teams;
     grads += share * parts() * grad_size_;
-    for (Index i = pieces * share / shares_, start = i; i < pieces * (share + 1) / shares_; ++i) {
+    const auto grad_of = [&](Index part) {
+      return run_ > 1 ? worker.space.partial + (part - first) * grad_size_ * run_
+                      : grads + part * grad_size_;
+    };
+    for (Index i = pieces * share / work_.shares, start = i; i < pieces * (share + 1) / work_.shares; ++i) {
       const Piece piece = layout_.piece(i);
       layout_.update(worker.windows, piece);
-      stage_.fill(worker.space.stage, worker.space.field, maps.input, piece, worker.windows, group);
+      const Index held = std::exchange(worker.group, group) == group ? worker.piece : -1;
+      if (held != i)
+        stage_.fill(worker.space.stage, worker.space.field, maps.input, piece, worker.windows,
+                    group, held == i - 1 ? layout_.slices_shared(piece) : 0);
+      worker.piece = i;
+      const Index vectors = piece.count[0] * piece.count[1] * worker.windows.output.size();
+      const Index pauses = ceil_div(vectors, kTileVectors) * (end - first) * full_.pauses();
+      const bool next_group = i + 1 == pieces * (share + 1) / work_.shares && call_.groups > 1;
+      Prefetcher ahead = next_group && group + 1 < call_.groups
+                             ? input_fetcher(maps, start, group + 1, pauses)
+                             : input_fetcher(maps, i + 1, next_group ? 0 : group, pauses);
       for (Index part = first; part < end; ++part) {
-        real* const grad = grads + part * grad_size_;
-        if (i == start) std::fill_n(grad, grad_size_, real(0));
-        run_tiles(worker, maps, piece, part, packed + part * packed_size_, grad);
+        if (i == start) std::fill_n(grad_of(part), grad_size_ * run_, real(0));
+        run_tiles(worker, maps, piece, part, packed + part * packed_size_, grad_of(part), ahead);
       }
     }
+    for (Index part = first; run_ > 1 && part < end; ++part)
+      slab(part).gradient().close(grads + part * grad_size_, grad_of(part));
+  }
+
+  // Fetches the input of the piece that a worker is likely to take next.
+  Prefetcher input_fetcher(const ConvMaps& maps, Index number, Index group, Index pauses) const {
+    if (number == layout_.pieces()) return {};
+    const Piece piece = layout_.piece(number);
+    const Region region = layout_.input_of(piece, layout_.slices_shared(piece), group);
+    return {maps.input, nullptr, call_.halves, region, pauses};
   }
 
   void run_tiles(const Worker& worker, const ConvMaps& maps, const Piece& piece, Index part,
-                 const real* packed, real* grad) const {
+                 const real* packed, real* grad, Prefetcher& ahead) const {
     static constexpr Window kEmpty{};
-    const Index first = part / slabs_ * call_.fields_out + part % slabs_ * width_;
+    const Index first = part / work_.slabs * call_.fields_out + part % work_.slabs * work_.width;
     const Index fields = slab(part).weights().fields();
     const bool pools = call_.pool != Pool::none;
     const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
                                 : Target::of_whole(call_, maps, piece);
     Tile tile;
     int count = 0;
-    const auto run_tile = [&] {
-      for (int v = count; v < kTileVectors; ++v)
-        tile.staged[v] = tile.staged[0], tile.place[v] = tile.place[0], tile.windows[v] = &kEmpty;
+    const auto run_tile = [&](Index next) {
+      for (int v = count; v < kTileVectors; ++v) {
+        tile.staged[v] = tile.staged[0], tile.turns[v] = tile.turns[0];
+        tile.edges[v] = tile.edges[0], tile.place[v] = tile.place[0], tile.windows[v] = &kEmpty;
+      }
+      const Workspace& w = worker.space;
       if (std::exchange(count, 0) > kTileVectors / 2)
-        return slab(part).run<kTileVectors>(worker.space, tile, packed, grad, target, first);
-      slab(part).run<kTileVectors / 2>(worker.space, tile, packed, grad, target, first);
+        return slab(part).run<kTileVectors>(w, tile, packed, grad, target, first, next, ahead);
+      slab(part).run<kTileVectors / 2>(w, tile, packed, grad, target, first, next, ahead);
     };
     for (Index n = 0; n < piece.count[0]; ++n)
       for (Index z = 0; z < piece.count[1]; ++z)
         for (const Window& window : worker.windows.output) {
-          tile.staged[count] = layout_.slice_at(n, 0, z) + window.staged;
-          tile.place[count] = target.origin + n * target.image + z * target.slice + window.pixel;
-          tile.windows[count] = &window;
-          if (++count == kTileVectors) run_tile();
+          const Index place = target.origin + n * target.image + z * target.slice + window.pixel;
+          if (count == kTileVectors) run_tile(place);
+          layout_.put(tile, count, piece, n, z, window);
+          tile.place[count++] = place;
         }
-    if (count > 0) run_tile();
+    run_tile(tile.place[count - 1] + kLanes);
     if (pools) pool_.run(Map(maps.output, call_.halves), target, piece, fields);
   }
 
@@ -224,8 +222,8 @@ class Convolution {
   const Stage stage_;
   const RowMaker rows_;
   const PiecePool pool_;
-  const bool dots_;
-  const Index shares_, width_, slabs_, teams_;
+  const int run_;  // of the gradient
+  const Division work_;
   const Slab full_;
   std::optional<Slab> last_;  // the last slab, if it is narrower
   const Index packed_size_, grad_size_;  // of a part

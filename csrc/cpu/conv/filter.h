@@ -23,12 +23,13 @@ class Filter {
     real* spare;       // [tap][kTile]
     const real* staged;
     const Index* spans;  // where each vector's first tap is
+    const Edges* edges;
     int vectors;
   };
 
-  Filter(const HarmonicForm& form, const StageLayout& layout)
-      : form_(form), offsets_(layout.taps()), taps_(int(offsets_.size())),
-        channel_step_(layout.channel_step()), mirrors_(form) {
+  Filter(const HarmonicForm& form, const StageLayout& layout, int turn)
+      : form_(form), offsets_(layout.taps(turn)), taps_(int(offsets_.size())),
+        channel_step_(layout.channel_step()), masks_(layout.masks()), mirrors_(form) {
     run_ = pick();
     if (run_ == through_memory) find_orbits();
   }
@@ -61,7 +62,17 @@ class Filter {
   struct Orbit {
     int axes;
     Index from[8], to[8];
+    int x[8];  // each one's place in its row
   };
+
+  // Loads tap x of a row.
+  SANAIN_INLINE Vec load_tap(const real* from, [[maybe_unused]] const Edges& edges,
+                             [[maybe_unused]] int x) const {
+#ifdef __AVX512F__
+    if (masks_) return _mm512_maskz_loadu_ps(edges.inside[x], from);
+#endif
+    return load_once(from);
+  }
 
   Run pick() const {
     const auto& axes = mirrors_.axes();
@@ -98,23 +109,25 @@ class Filter {
   }();
 
   // For K taps on each of N axes, of which those on the last follow each other in the stage.
-  template <int K, int N>
+  template <int K, int N, int AtOnce = kTileVectors == 4 && K <= 3 && N < 3 ? 2 : 1>
   static void in_registers(const Filter& self, const Choice& choice, const Job& job) {
     constexpr int kTaps = N == 3 ? K * K * K : K * K;
-    constexpr int kAtOnce = kTileVectors == 4 && 2 * kTaps < kRegisters ? 2 : 1;
+    if constexpr (AtOnce > 1)
+      if (job.vectors % AtOnce) return in_registers<K, N, 1>(self, choice, job);
     const Index *const offsets = self.offsets_.data(), next = self.channel_step_ + kLanes;
     const int* ends[1 << N];
     const int* end = job.homes + choice.centre;
     SANAIN_UNROLL for (int parity = 0; parity < 1 << N; ++parity)
       ends[parity] = end += choice.counts[parity];
 
-    for (int first = 0; first < job.vectors; first += kAtOnce) {
-      Vec taps[kAtOnce][kTaps];
-      SANAIN_UNROLL for (int v = 0; v < kAtOnce; ++v) {
+    for (int first = 0; first < job.vectors; first += AtOnce) {
+      Vec taps[AtOnce][kTaps];
+      SANAIN_UNROLL for (int v = 0; v < AtOnce; ++v) {
         const real* from = opaque(job.staged + job.spans[first + v]);
         SANAIN_UNROLL for (int t = 0; t < kTaps; t += K) {
           const real* row = from + offsets[t];
-          SANAIN_UNROLL for (int x = 0; x < K; ++x) taps[v][t + x] = load_once(row + x);
+          SANAIN_UNROLL for (int x = 0; x < K; ++x)
+            taps[v][t + x] = self.load_tap(row + x, job.edges[first + v], x);
           if (N > 0) __builtin_prefetch(row + next);
         }
         fold<K>(taps[v]);
@@ -123,22 +136,22 @@ class Filter {
       const real* values = choice.values.data();
       real* const to = opaque(job.tile + first * kLanes);
       if (choice.centre) {
-        SANAIN_UNROLL for (int v = 0; v < kAtOnce; ++v)
+        SANAIN_UNROLL for (int v = 0; v < AtOnce; ++v)
           store(to + *home + v * kLanes, taps[v][kTaps / 2]);
         ++home;
       }
       SANAIN_UNROLL for (int parity = 0; parity < 1 << N; ++parity)
         for (; home != ends[parity]; ++home) {
-          Vec sums[kAtOnce];
+          Vec sums[AtOnce];
           int used = 0;
           SANAIN_UNROLL for (int t = 0; t < kTaps; ++t) {
             if (kParities<K>[t] != parity) continue;
-            SANAIN_UNROLL for (int v = 0; v < kAtOnce; ++v)
+            SANAIN_UNROLL for (int v = 0; v < AtOnce; ++v)
               sums[v] = used ? sums[v] + values[used] * taps[v][t] : values[0] * taps[v][t];
             ++used;
           }
           values += used;
-          SANAIN_UNROLL for (int v = 0; v < kAtOnce; ++v) store(to + *home + v * kLanes, sums[v]);
+          SANAIN_UNROLL for (int v = 0; v < AtOnce; ++v) store(to + *home + v * kLanes, sums[v]);
         }
     }
   }
@@ -150,19 +163,22 @@ class Filter {
       for (int tap = 0; tap < taps_; ++tap)
         if (mirrors_.tap_parity(tap) == parity) places[tap] = kTile * place++, ++folded_[parity];
     mirrors_.for_orbits([&](const int* members, int size) {
-      Orbit& orbit = orbits_.emplace_back(Orbit{__builtin_ctz(size), {}, {}});
-      for (int i = 0; i < size; ++i)
+      Orbit& orbit = orbits_.emplace_back(Orbit{__builtin_ctz(size), {}, {}, {}});
+      for (int i = 0; i < size; ++i) {
         orbit.from[i] = offsets_[members[i]], orbit.to[i] = places[members[i]];
+        orbit.x[i] = members[i] % int(form_.shape[2]);
+      }
     });
   }
 
   template <int Size>
-  static void fold_orbit(const Orbit& orbit, const Job& job) {
+  void fold_orbit(const Orbit& orbit, const Job& job) const {
     for (int v = 0; v < job.vectors; ++v) {
       const real* from = opaque(job.staged + job.spans[v]);
       real* to = opaque(job.spare + v * kLanes);
       Vec taps[Size];
-      SANAIN_UNROLL for (int i = 0; i < Size; ++i) taps[i] = load_once(from + orbit.from[i]);
+      SANAIN_UNROLL for (int i = 0; i < Size; ++i)
+        taps[i] = load_tap(from + orbit.from[i], job.edges[v], orbit.x[i]);
       fold<2>(taps);
       SANAIN_UNROLL for (int i = 0; i < Size; ++i) store(to + orbit.to[i], taps[i]);
     }
@@ -186,22 +202,26 @@ class Filter {
 
   static void through_memory(const Filter& self, const Choice& choice, const Job& job) {
     for (const Orbit& orbit : self.orbits_) switch (orbit.axes) {
-        case 0: fold_orbit<1>(orbit, job); break;
-        case 1: fold_orbit<2>(orbit, job); break;
-        case 2: fold_orbit<4>(orbit, job); break;
-        default: fold_orbit<8>(orbit, job);
+        case 0: self.fold_orbit<1>(orbit, job); break;
+        case 1: self.fold_orbit<2>(orbit, job); break;
+        case 2: self.fold_orbit<4>(orbit, job); break;
+        default: self.fold_orbit<8>(orbit, job);
       }
     for (int v = 0; choice.centre && v < job.vectors; ++v)
       store(job.tile + *job.homes + v * kLanes,
             load(job.staged + job.spans[v] + self.offsets_[self.taps_ / 2]));
     if (job.vectors == kTileVectors) return self.apply_to_folded<kTileVectors>(choice, job);
-    self.apply_to_folded<kTileVectors / 2>(choice, job);
+    if (job.vectors == kTileVectors / 2) return self.apply_to_folded<kTileVectors / 2>(choice, job);
+    Job one = job;
+    for (int v = 0; v < job.vectors; ++v, one.tile += kLanes, one.spare += kLanes)
+      self.apply_to_folded<1>(choice, one);
   }
 
   const HarmonicForm& form_;
   const std::vector<Index>& offsets_;
   const int taps_;
   const Index channel_step_;
+  const bool masks_;
   const Mirrors mirrors_;
   Run run_;
   std::vector<Orbit> orbits_;

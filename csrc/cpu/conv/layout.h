@@ -5,10 +5,18 @@
 // the piece has its first tap at the same (z, y, x), so a vector may run on from one row into the
 // next. The lanes that fall between rows are computed and dropped. Neighbouring rows share their
 // padding.
+//
+// With AVX-512, a convolution that keeps the width needs no padding between rows: masks clear the
+// taps that fall beyond a row's ends. The stage then has the map's own rows, and no lane is wasted.
+//
+// The pieces of a volume follow each other slice by slice, and the stage's slices form a ring. So a
+// piece finds most of its border already there.
 #pragma once
 
+#include <numeric>
+
 #include "../../api/steerable_conv.h"
-#include "../simd/matmul.h"
+#include "prefetch.h"
 
 namespace sanain::SANAIN_VARIANT {
 
@@ -17,11 +25,21 @@ struct Piece {
   Extent first, count;
 };
 
+constexpr bool kHasMasks = kVectorBytes == 64;
+
+// For each tap of a row, a bit for each lane in which it falls within the row.
+struct Edges {
+  static constexpr int kMostTaps = 8;
+  std::uint16_t inside[kMostTaps];
+};
+
 // Pixels that follow each other in a slice of a feature map, and their lanes in a staged vector.
 struct Window {
   Lanes to_stage, to_map, live;
   Index staged, pixel;  // both within their slice
   int count;            // how many to read or write: a whole vector where that does no harm
+  int plain = 0;        // how many whole vectors from here on lie in the stage as in the map
+  Edges edges{};
 
   SANAIN_INLINE Vec expand(Vec v, Vec otherwise) const {
     return live ? permute(v, to_stage) : otherwise;
@@ -35,6 +53,14 @@ struct Windows {
   std::vector<Window> output;  // one for each vector of first taps
 };
 
+struct Tile {
+  Index staged[kTileVectors];  // where each vector's first tap is, within a stage channel
+  int turns[kTileVectors];     // which of the layout's tables of taps it takes
+  Edges edges[kTileVectors];
+  Index place[kTileVectors];  // its first pixel, in the target's first channel
+  const Window* windows[kTileVectors];
+};
+
 class StageLayout {
  public:
   StageLayout(const ConvCall& call, int threads) : call_(call) {
@@ -46,30 +72,59 @@ class StageLayout {
     // weights' gradient, so a NaN that an earlier call left behind the plane would spoil that.
     const Index last = (piece_[2] - 1) * pitch_ + call.size_out[2] - 1;
     const Index end = pitch_ > call.size_out[2] ? last + kLanes : round_up(last + 1, kLanes);
-    plane_ = round_up(end + axes_[1].halo * pitch_ + axes_[2].halo, kLanes);
+    plane_ = round_up(lead_ + end + axes_[1].halo * pitch_ + axes_[2].halo - left_, kLanes);
     slice_ = phases(1) * phases(2) * plane_;
     image_ = phases(0) * (piece_[1] + axes_[0].halo) * slice_;
     channel_ = (piece_[0] * image_ / kLanes | 1) * kLanes;  // odd, to spread over the cache's sets
-    for (const Tap& z : axes_[0].taps)
-      for (const Tap& y : axes_[1].taps)
-        for (const Tap& x : axes_[2].taps)
-          taps_.push_back(slice_at(0, z.phase, z.shift) + (y.phase * phases(2) + x.phase) * plane_ +
-                          y.shift * pitch_ + x.shift);
+    for (Index turn = 0; turn <= (ring_ ? axes_[0].halo : 0); ++turn) add_taps(turn);
   }
 
-  const std::vector<Index>& taps() const { return taps_; }
+  // A turn is the number of a slice's taps that wrap around the ring.
+  int turns() const { return int(taps_.size()); }
+  const std::vector<Index>& taps(int turn) const { return taps_[turn]; }
+  bool masks_tap(int x) const { return masks_ && axes_[2].taps[x].shift != left_; }
+  bool masks() const { return masks_; }
   Index channel_step() const { return channel_; }
   Index slice_size() const { return slice_; }
   Index pieces() const { return volume(cuts_); }
   const Extent& largest_piece() const { return piece_; }
 
-  Index slice_at(Index image, Index phase, Index z) const {
-    return image * image_ + (phase * (piece_[1] + axes_[0].halo) + z) * slice_;
+  // Makes a window of a piece's output the tile's vector `v`.
+  void put(Tile& tile, int v, const Piece& piece, Index image, Index z, const Window& window) const {
+    const Index slot = slot_of(piece, z);
+    tile.staged[v] = slice_at(image, 0, slot) + window.staged;
+    tile.turns[v] = int(std::max<Index>(0, slot + 1 - piece_[1]));
+    tile.edges[v] = window.edges, tile.windows[v] = &window;
+  }
+
+  // How many of a piece's first slices are in the stage, if that holds the piece before it.
+  Index slices_shared(const Piece& piece) const {
+    return ring_ && piece.first[1] > 0 ? axes_[0].halo : 0;
+  }
+
+  // The part of the input that a piece reads after `skipped` slices, for one group.
+  Region input_of(const Piece& piece, Index skipped, Index group) const {
+    const auto range = [&](int a, Index first, Index end) {
+      const auto at = [&](Index position) {
+        return std::clamp<Index>((position * call_.stride[a] - call_.padding[a]) / call_.spread[a],
+                                 0, call_.size_in[a]);
+      };
+      return std::pair(at(first), at(end + axes_[a].halo) - at(first));
+    };
+    const auto [z, slices] = range(0, piece.first[1] + skipped, piece.first[1] + piece.count[1]);
+    const auto [y, rows] = range(1, piece.first[2], piece.first[2] + piece.count[2]);
+    const Index width = call_.size_in[2], area = call_.size_in[1] * width;
+    const Index plane = volume(call_.size_in), channels = call_.fields_in * call_.form->source_size;
+    const Index start = (piece.first[0] * call_.groups + group) * channels * plane;
+    const Index images = call_.groups == 1 ? piece.count[0] : 1;
+    if (slices * rows * width == plane) return {start, images * channels * plane, 1, 0};
+    if (rows * width == area) return {start + z * area, slices * area, images * channels, plane};
+    return {start + z * area + y * width, rows * width, images * channels, plane, slices, area};
   }
 
   Piece piece(Index index) const {
     Piece piece;
-    for (int a = 2; a >= 0; --a) {
+    for (int a : {1, 2, 0}) {
       const Index cut = index % cuts_[a], grains = whole()[a] / grain_[a];
       piece.first[a] = grains * cut / cuts_[a] * grain_[a];
       piece.count[a] = grains * (cut + 1) / cuts_[a] * grain_[a] - piece.first[a];
@@ -80,10 +135,10 @@ class StageLayout {
 
   // Calls body(place in a stage channel, the input's slice or -1 for zeros) for one image's slices.
   template <typename Body>
-  void for_slices(const Piece& piece, Index image, Body body) const {
+  void for_slices(const Piece& piece, Index image, Index skipped, Body body) const {
     for (Index phase = 0; phase < phases(0); ++phase)
-      for (Index z = 0; z < piece.count[1] + axes_[0].halo; ++z)
-        body(slice_at(image, phase, z), source_of(0, phase, piece.first[1] + z));
+      for (Index z = skipped; z < piece.count[1] + axes_[0].halo; ++z)
+        body(slice_at(image, phase, slot_of(piece, z)), source_of(0, phase, piece.first[1] + z));
   }
 
   void update(Windows& windows, const Piece& piece) const {
@@ -93,6 +148,7 @@ class StageLayout {
     for (Index y_phase = 0; y_phase < phases(1); ++y_phase)
       for (Index x_phase = 0; x_phase < phases(2); ++x_phase) add_input(windows, y_phase, x_phase);
     add_output(windows);
+    count_plain(windows.input), count_plain(windows.output);
   }
 
  private:
@@ -129,7 +185,39 @@ class StageLayout {
   Index phases(int a) const { return axes_[a].phases.size(); }
   Extent whole() const { return {call_.batch, call_.size_out[0], call_.size_out[1]}; }
 
+  Index slots() const { return piece_[1] + axes_[0].halo; }
+  Index slot_of(const Piece& piece, Index z) const {
+    return ring_ ? (piece.first[1] + z) % slots() : z;
+  }
+  Index slice_at(Index image, Index phase, Index slot) const {
+    return image * image_ + (phase * slots() + slot) * slice_;
+  }
+
+  void add_taps(Index turn) {
+    std::vector<Index>& taps = taps_.emplace_back();
+    for (const Tap& z : axes_[0].taps) {
+      const Index slot = z.shift + turn > axes_[0].halo ? z.shift - slots() : z.shift;
+      for (const Tap& y : axes_[1].taps)
+        for (const Tap& x : axes_[2].taps)
+          taps.push_back(slice_at(0, z.phase, slot) + (y.phase * phases(2) + x.phase) * plane_ +
+                         lead_ + y.shift * pitch_ + x.shift - left_);
+    }
+  }
+
+  bool steps_by_one(int a) const { return call_.stride[a] == 1 && call_.spread[a] == 1; }
+
   void lay_out_rows() {
+    const Index width = call_.size_out[2], halo = axes_[2].halo;
+    const bool keeps_width =
+        steps_by_one(2) && 2 * call_.padding[2] == halo && call_.size_in[2] == width;
+    masks_ = kHasMasks && keeps_width && halo > 0 && call_.form->shape[2] <= Edges::kMostTaps;
+    if (masks_ || (keeps_width && halo == 0)) {
+      pitch_ = width, left_ = halo / 2, flat_ = steps_by_one(1);
+      const Index above = axes_[1].halo / 2 * pitch_;
+      lead_ = round_up(above + left_, kLanes) - above;  // so that the centre taps are aligned
+      columns_.emplace_back(width);
+      return std::iota(columns_[0].begin(), columns_[0].end(), 0);
+    }
     const Index length = call_.size_out[2] + axes_[2].halo;
     Index shared = axes_[2].halo;
     for (Index phase = 0; phase < phases(2); ++phase) {
@@ -143,15 +231,18 @@ class StageLayout {
 
   // Pieces should fit the L2 cache, but not be so thin that their borders outweigh them.
   void cut_into_pieces(int threads) {
-    constexpr Index kBudget = (384 << 10) / sizeof(real);
+    constexpr Index kBudget = (192 << 10) / sizeof(real);
     const Extent all = whole(), border{0, axes_[0].halo, axes_[1].halo};
     const Index unpooled =
         call_.pool == Pool::none ? 0 : call_.fields_out * call_.form->target_size * pitch_;
     const Index row = std::max(unpooled, call_.fields_in * call_.form->components() * phases(0) *
                                              phases(1) * phases(2) * pitch_);
     const Index image = all[1] * all[2] * pitch_;
-    const Extent least{ceil_div(3 * kTile, image), std::max(grain_[1], 4 * border[1]),
-                       std::max({grain_[2], 4 * border[2], ceil_div(3 * kTile, pitch_)})};
+    const bool rolls = phases(0) == 1 && 0 < border[1] && border[1] <= 4;
+    const Index least_rows = std::max({grain_[2], 4 * border[2], ceil_div(3 * kTile, pitch_)});
+    const Index thin = ceil_div(2 * kTile, all[2] * pitch_);
+    const Extent least{ceil_div(3 * kTile, image), std::max(grain_[1], rolls ? thin : 4 * border[1]),
+                       least_rows};
     cuts_ = {ceil_div(all[0], ceil_div(8 * kTile, image)), 1, 1};
     const auto size = [&](int a) { return round_up(ceil_div(all[a], cuts_[a]), grain_[a]); };
     const auto staged = [&](int a) { return size(a) + border[a]; };
@@ -159,7 +250,7 @@ class StageLayout {
       const bool images = size(0) > least[0], slices = size(1) > least[1],
                  rows = size(2) > least[2];
       if (!images && !slices && !rows) break;
-      ++cuts_[images ? 0 : slices && (!rows || size(1) >= size(2)) ? 1 : 2];
+      ++cuts_[images ? 0 : slices && (rolls || !rows || size(1) >= size(2)) ? 1 : 2];
     }
     // With few pieces, give every thread the same number.
     const auto jobs = [&] { return pieces() * call_.groups; };
@@ -168,15 +259,50 @@ class StageLayout {
              (a < 2 || size(a) * pitch_ > 3 * kTile / 2))
         ++cuts_[a];
     piece_ = {size(0), size(1), size(2)};
+    ring_ = rolls && cuts_[1] > 1;
+  }
+
+  static Window plain_window(Index staged, Index pixel) {
+    return {lane_numbers(), lane_numbers(), Lanes{} - 1, staged, pixel, kLanes, 1};
+  }
+
+  static void count_plain(std::vector<Window>& windows) {
+    for (std::size_t i = windows.size() - 1; i > 0; --i)
+      if (windows[i - 1].plain) windows[i - 1].plain += windows[i].plain;
+  }
+
+  // For a vector whose first lane is in column x.
+  Edges edges_at(Index x) const {
+    Edges edges{};
+    const auto below = [](Index lane) { return (1u << std::clamp<Index>(lane, 0, kLanes)) - 1; };
+    for (std::size_t t = 0; masks_ && t < axes_[2].taps.size(); ++t) {
+      const Index shift = axes_[2].taps[t].shift - left_;
+      for (Index row = -x; row < kLanes; row += pitch_)
+        edges.inside[t] |= below(row + pitch_ - std::max<Index>(shift, 0)) &
+                           ~below(row - std::min<Index>(shift, 0));
+    }
+    return edges;
   }
 
   void add_input(Windows& windows, Index y_phase, Index x_phase) const {
     const Index width = call_.size_in[2], area = call_.size_in[1] * width;
     const Index start = (y_phase * phases(2) + x_phase) * plane_, *columns = &columns_[x_phase][0];
     const auto row_of = [&](Index y) {
-      return y < windows.rows + axes_[1].halo ? source_of(1, y_phase, windows.first_row + y) : -1;
+      const bool staged = 0 <= y && y < windows.rows + axes_[1].halo;
+      return staged ? source_of(1, y_phase, windows.first_row + y) : -1;
     };
-    for (Index at = 0, y = 0, x = 0, row = row_of(0); at < plane_; at += kLanes) {
+    Index y = -ceil_div(lead_, pitch_), x = -y * pitch_ - lead_;
+    const Index top = windows.first_row - call_.padding[1];  // the input's row at y = 0, if flat
+    const Index first = std::max<Index>(top, 0) * width;
+    const Index end = std::min(area, (top + windows.rows + axes_[1].halo) * width);
+    for (Index at = 0; at < plane_; at += kLanes) {
+      const Index here = (top + y) * width + x;
+      if (flat_ && first <= here && here + kLanes <= end) {
+        windows.input.push_back(plain_window(start + at, here));
+        for (x += kLanes; x >= pitch_; x -= pitch_) ++y;
+        continue;
+      }
+      Index row = row_of(y);
       Window* window = &windows.input.emplace_back(Window{{}, {}, {}, start + at, 0, 0});
       for (int lane = 0; lane < kLanes; ++lane) {
         if (row >= 0 && columns[x] >= 0) {
@@ -197,8 +323,15 @@ class StageLayout {
     const Index width = call_.size_out[2], rows = windows.rows;
     for (Index y = 0, x = 0; y < rows;) {
       const int room = int(std::min<Index>(kLanes, (rows - y) * width - x));
-      Window& window = windows.output.emplace_back(
-          Window{{}, {}, {}, y * pitch_ + x, (windows.first_row + y) * width + x, room});
+      const Index staged = y * pitch_ + x, pixel = (windows.first_row + y) * width + x;
+      const bool plain = pitch_ == width && room == kLanes;
+      Window& window = windows.output.emplace_back(plain ? plain_window(staged, pixel)
+                                                         : Window{{}, {}, {}, staged, pixel, room});
+      window.edges = edges_at(x);
+      if (plain) {
+        for (x += kLanes; x >= width; x -= width) ++y;
+        continue;
+      }
       for (int lane = 0, count = 0; lane < kLanes; ++lane) {
         if (x < width && y < rows) {
           window.live[lane] = -1;
@@ -214,9 +347,13 @@ class StageLayout {
   const ConvCall& call_;
   Axis axes_[3];
   std::vector<std::vector<Index>> columns_;  // the input's, or -1: [phase][position in a row]
-  std::vector<Index> taps_;
+  std::vector<std::vector<Index>> taps_;     // [turn][tap]
   Extent cuts_, piece_;
   Extent grain_{1, 1, 1};  // a piece holds whole windows of a pool
+  bool masks_ = false, ring_ = false;
+  bool flat_ = false;  // whether the rows follow each other as they do in the map
+  Index lead_ = 0;     // the elements of a plane before its first row
+  Index left_ = 0;     // the padding that masks stand in for, on each side
   Index pitch_, plane_, slice_, image_, channel_;
 };
 

@@ -10,12 +10,6 @@
 
 namespace sanain::SANAIN_VARIANT {
 
-struct Tile {
-  Index staged[kTileVectors];  // where each vector's first tap is, within a stage channel
-  Index place[kTileVectors];   // and its first pixel, in the target's first channel
-  const Window* windows[kTileVectors];
-};
-
 // Where a piece's tiles are written. The partner is laid out alike.
 struct Target {
   void* output;

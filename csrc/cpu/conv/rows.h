@@ -4,8 +4,6 @@
 // are multiplied. A tile's rows are [block][field in the chunk][row][kTile].
 #pragma once
 
-#include <optional>
-
 #include "../jit/x86.h"
 #include "rows_looped.h"
 #include "rows_program.h"
@@ -15,35 +13,77 @@ namespace sanain::SANAIN_VARIANT {
 class RowMaker {
  public:
   RowMaker(const ConvCall& call, const StageLayout& layout)
-      : form_(*call.form), fields_(call.fields_in), chunk_(chunk_fields(call)) {
-    std::vector<Index> key{0, chunk_, layout.channel_step()};  // a Transform's key starts above 0
-    key.insert(key.end(), layout.taps().begin(), layout.taps().end());
-    code_ = compiled(*form_.code, key,
-                     [&](Program& program) { RowProgram::write(program, form_, layout, chunk_); });
-    if (!code_) looped_.emplace(form_, layout, chunk_);
+      : form_(*call.form), fields_(call.fields_in), chunk_(chunk_fields(call)),
+        paired_(can_pair(call)), longest_(can_slide(call) ? kTileVectors : 1) {
+    if (compile(layout)) return;
+    code_.clear(), paired_ = false;
+    for (int turn = 0; turn < layout.turns(); ++turn)
+      looped_.emplace_back(form_, layout, chunk_, turn);
   }
 
+  // Whether each two rows of a block are made as one line of bfloat16 pairs.
+  bool paired() const { return paired_; }
   Index chunk_fields() const { return chunk_; }
   Index chunks() const { return ceil_div(fields_, chunk_); }
   Index fields_in(Index chunk) const { return std::min(chunk_, fields_ - chunk * chunk_); }
   // The elements of a worker's tile: the chunk's rows, and then room to make them.
   Index rows_size() const { return chunk_ * form_.rows.size() * kTile; }
-  Index size() const { return looped_ ? looped_->size() : rows_size(); }
-  // How often `make` calls between() in a whole tile. The caller prefetches there.
-  Index pauses() const { return looped_ ? form_.components() : kTileVectors; }
+  Index size() const { return looped_.empty() ? rows_size() : looped_[0].size(); }
 
   // `slot` is the field's number within its chunk.
-  template <int Vectors, typename Between>
-  SANAIN_INLINE void make(real* tile, const real* staged_field, const Index* spans, Index slot,
-                          Between& between) const {
-    if (looped_) return looped_->make<Vectors>(tile, staged_field, spans, slot, between);
-    for (int v = 0; v < Vectors; ++v) {
-      between();
-      (*code_)(tile + v * kLanes, staged_field + spans[v], slot);
+  template <int Vectors>
+  SANAIN_INLINE void make(real* rows, const real* staged_field, const Tile& tile, Index slot) const {
+    if (code_.empty()) return make_looped<Vectors>(rows, staged_field, tile, slot);
+    for (int v = 0, count; v < Vectors; v += count) {
+      count = 1;
+      while (count < longest_ && v + count < Vectors &&
+             tile.staged[v + count] == tile.staged[v] + count * kLanes)
+        ++count;
+      count -= count == 3;
+      (*code_[tile.turns[v]][count / 2])(rows + v * kLanes, staged_field + tile.staged[v], slot,
+                                         tile.edges + v);
     }
   }
 
  private:
+  static bool can_pair(const ConvCall& call) {
+    const auto& blocks = call.form->blocks;
+    return kHasMasks && call.half_products && !call.partner &&
+           std::none_of(blocks.begin(), blocks.end(), [](auto b) { return std::get<1>(b) % 2; });
+  }
+
+  // In 3D and with larger stencils, the neighbours' taps would not fit the registers.
+  static bool can_slide(const ConvCall& call) {
+    const Extent& shape = call.form->shape;
+    return kHasMasks && call.stride[2] == 1 && call.dilation == 1 && shape[2] > 1 &&
+           volume(shape) <= 25;
+  }
+
+  bool compile(const StageLayout& layout) {
+    code_.resize(layout.turns());
+    for (int turn = 0; turn < layout.turns(); ++turn)
+      for (int vectors = 1; vectors <= longest_; vectors *= 2) {
+        // A Transform's key starts above 0.
+        std::vector<Index> key{0, chunk_, layout.channel_step(), vectors, paired_};
+        key.insert(key.end(), layout.taps(turn).begin(), layout.taps(turn).end());
+        for (int x = 0; x < form_.shape[2]; ++x) key.push_back(layout.masks_tap(x));
+        code_[turn][vectors / 2] = compiled(*form_.code, std::move(key), [&](Program& program) {
+          RowProgram::write(program, form_, layout, {chunk_, turn, vectors, paired_});
+        });
+        if (!code_[turn][vectors / 2]) return false;
+      }
+    return true;
+  }
+
+  template <int Vectors>
+  void make_looped(real* rows, const real* staged_field, const Tile& tile, Index slot) const {
+    for (int v = 0, count; v < Vectors; v += count) {
+      for (count = 1; v + count < Vectors && tile.turns[v + count] == tile.turns[v];) ++count;
+      looped_[tile.turns[v]].filter(rows, staged_field, tile, v, count, slot);
+    }
+    looped_[0].add_up<Vectors>(rows, slot);
+  }
+
   static Index chunk_fields(const ConvCall& call) {
     constexpr Index kInL1 = (16 << 10) / (kTile * sizeof(real)), kInL2 = 10 * kInL1;
     int longest = 1;
@@ -58,8 +98,10 @@ class RowMaker {
 
   const HarmonicForm& form_;
   const Index fields_, chunk_;
-  Code code_;
-  std::optional<LoopedRows> looped_;
+  bool paired_;
+  const int longest_;                      // the most vectors that one function takes
+  std::vector<std::array<Code, 3>> code_;  // for each turn: of one, two and four vectors
+  std::vector<LoopedRows> looped_;         // for each turn, if there is no code
 };
 
 }  // namespace sanain::SANAIN_VARIANT

@@ -11,8 +11,9 @@ namespace sanain::SANAIN_VARIANT {
 
 class LoopedRows {
  public:
-  LoopedRows(const HarmonicForm& form, const StageLayout& layout, Index chunk)
-      : form_(form), filter_(form, layout), channel_step_(layout.channel_step()), chunk_(chunk) {
+  LoopedRows(const HarmonicForm& form, const StageLayout& layout, Index chunk, int turn)
+      : form_(form), filter_(form, layout, turn), channel_step_(layout.channel_step()),
+        chunk_(chunk) {
     const int stencils = filter_.stencils(), rows = int(form_.rows.size());
     const auto channel = [=](const HarmonicForm::Term& term) {
       return std::get<0>(term) * stencils + std::get<1>(term);
@@ -62,17 +63,21 @@ class LoopedRows {
 
   Index size() const { return filtered_size_ + filter_.spare_size(); }
 
-  template <int Vectors, typename Between>
-  void make(real* tile, const real* staged_field, const Index* spans, Index slot,
-            Between& between) const {
-    Filter::Job job{tile, homes_.data() + slot * homes_each_, tile + filtered_size_, staged_field,
-                    spans, Vectors};
+  // Filters `count` of the tile's vectors, from `first` on.
+  void filter(real* rows, const real* staged_field, const Tile& tile, int first, int count,
+              Index slot) const {
+    real* const to = rows + first * kLanes;
+    Filter::Job job{to, homes_.data() + slot * homes_each_, rows + filtered_size_, staged_field,
+                    tile.staged + first, tile.edges + first, count};
     for (const Filter::Choice& choice : choices_) {
-      between();
       if (!choice.order.empty()) filter_.run(choice, job);
       job.homes += choice.order.size(), job.staged += channel_step_;
     }
-    sums_[slot].apply<Vectors>(tile, tile);
+  }
+
+  template <int Vectors>
+  void add_up(real* rows, Index slot) const {
+    sums_[slot].apply<Vectors>(rows, rows);
   }
 
  private:

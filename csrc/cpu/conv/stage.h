@@ -8,18 +8,19 @@
 
 namespace sanain::SANAIN_VARIANT {
 
-// Reads one window of each of a field's channels. With `Merge`, the other lanes keep their values.
-// With `Fetch`, the same window of the next field is prefetched.
-template <bool Merge, bool Fetch = false, typename Stored, typename Read>
+// Reads one window of each of a field's channels, or so many `Vectors` from a plain window on. With
+// `Merge`, the other lanes keep their values.
+template <int Vectors, bool Merge = false, typename Stored, typename Read>
 SANAIN_INLINE void read_window(real* to, Index to_step, const Stored* from, Index from_step,
                                int channels, const Window& shared, Read read) {
   const Window window = shared;  // a local copy, which need not be read again after each store
-  with_count(window.count, [&](int count) __attribute__((always_inline)) {
+  with_count(Vectors > 1 ? kLanes : window.count, [&](int count) __attribute__((always_inline)) {
     for (const real* const end = to + channels * to_step; to != end;
-         to += to_step, from += from_step) {
-      store(to, window.expand(read(load_first(from, count)), Merge ? load(to) : Vec{}));
-      if (Fetch) __builtin_prefetch(from + channels * from_step, 0, 2);
-    }
+         to += to_step, from += from_step)
+      SANAIN_UNROLL for (int at = 0; at < Vectors * kLanes; at += kLanes) {
+        const Vec values = read(load_first(from + at, count));
+        store(to + at, Vectors > 1 ? values : window.expand(values, Merge ? load(to) : Vec{}));
+      }
   });
 }
 
@@ -34,16 +35,16 @@ class Stage {
   Index field_step() const { return components_ * layout_.channel_step(); }
   Index size() const { return call_.fields_in * field_step(); }
 
-  // `spare` has room for a tile of one field.
+  // `spare` has room for a tile of one field. The first `skipped` slices are already there.
   void fill(real* stage, real* spare, const void* input, const Piece& piece, const Windows& windows,
-            Index group) const {
+            Index group, Index skipped) const {
     const Index area = call_.size_in[1] * call_.size_in[2], plane = volume(call_.size_in);
     for (Index n = 0; n < piece.count[0]; ++n)
       for (Index f = 0; f < call_.fields_in; ++f) {
         const Index field = group * call_.fields_in + f;
         const Index start =
             ((piece.first[0] + n) * call_.groups * call_.fields_in + field) * channels_ * plane;
-        layout_.for_slices(piece, n, [&](Index at, Index slice) {
+        layout_.for_slices(piece, n, skipped, [&](Index at, Index slice) {
           real* const to = stage + f * field_step() + at;
           if (slice < 0) return clear_slice(to);
           with_stored(call_.halves, [&](auto stored) {
@@ -68,14 +69,28 @@ class Stage {
     const bool direct = analyse_.identity();
     const Index step = direct ? layout_.channel_step() : kTile, plane = volume(call_.size_in);
     const Window *window = windows.data(), *const last = window + windows.size();
-    for (Index at = 0, size = layout_.slice_size(); at < size; at += kTile) {
-      const int length = int(std::min<Index>(kTile, size - at));
-      for (int v = 0; v < length; v += kLanes) {
-        real* const vector = (direct ? to + at : spare) + v;
-        read_window<false, true>(vector, step, from + window->pixel, plane, channels_, *window,
+    for (Index at = 0, size = layout_.slice_size(), length; at < size; at += length) {
+      if (window->count == 0) {
+        for (int c = 0; c < components_; ++c) store(to + at + c * layout_.channel_step(), Vec{});
+        length = kLanes, ++window;
+        continue;
+      }
+      length = std::min<Index>(kTile, size - at);
+      real* const tile = direct ? to + at : spare;
+      if (window->plain >= kTileVectors) {
+        read_window<kTileVectors>(tile, step, from + window->pixel, plane, channels_, *window, read);
+        window += kTileVectors;
+      } else {
+        for (int v = 0; v < length; v += kLanes) {
+          if (window->count == 0) {
+            length = v;
+            break;
+          }
+          read_window<1>(tile + v, step, from + window->pixel, plane, channels_, *window, read);
+          while (++window != last && window->staged == at + v)
+            read_window<1, true>(tile + v, step, from + window->pixel, plane, channels_, *window,
                                  read);
-        while (++window != last && window->staged == at + v)
-          read_window<true>(vector, step, from + window->pixel, plane, channels_, *window, read);
+        }
       }
       if (direct) continue;
       if (length == kTile) analyse_.apply<kTileVectors>(to + at, spare);

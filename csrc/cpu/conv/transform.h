@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../api/steerable_conv.h"
+#include "../jit/butterflies.h"
 #include "../jit/x86.h"
 #include "sums.h"
 
@@ -33,15 +34,20 @@ class Transform {
 
  private:
   void write(Program& program) const {
-    std::map<Index, Program::Value> sources;
+    std::map<Index, int> numbers;  // of the inputs
+    std::vector<Program::Value> inputs;
+    std::vector<Butterflies::Sum> sums;
+    std::vector<Index> places;
     sums_.for_sums([&](Index to, const SparseSums::Term* term, const SparseSums::Term* end) {
-      Program::Value sum = Program::kZero;
+      places.push_back(to), sums.emplace_back();
       for (; term != end; ++term) {
-        if (!sources.count(term->from)) sources[term->from] = program.load(term->from);
-        sum = program.add(sum, term->factor, sources[term->from]);
+        if (numbers.emplace(term->from, inputs.size()).second)
+          inputs.push_back(program.load(term->from));
+        sums.back()[numbers[term->from]] = term->factor;
       }
-      program.store(sum, to);
     });
+    Butterflies butterflies(program, inputs, std::move(sums));
+    for (std::size_t i = 0; i < places.size(); ++i) program.store(butterflies.result(i), places[i]);
   }
 
   const SparseSums sums_;

@@ -20,8 +20,15 @@ inline void pair_lines(real* to, const real* from, Index count, Index step, Inde
     });
 }
 
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : 3;
+
 class Matrices {
  public:
+  struct Panel {
+    Index offset, first_column, first_row;
+    int columns, step, rows;  // `rows` are those of one field
+  };
+
   // A panel's lines are padded to a multiple of `alignment`.
   Matrices(const ConvCall& call, const RowMaker& rows, Index fields, int alignment)
       : call_(call), rows_(rows), fields_(fields), strips_(ceil_div(fields, kLanes)) {
@@ -55,6 +62,8 @@ class Matrices {
   }
 
   Index fields() const { return fields_; }
+  const std::vector<Panel>& panels() const { return panels_; }
+  Index depth(const Panel& panel, Index chunk) const { return rows_.fields_in(chunk) * panel.rows; }
   Index chunk_size() const { return chunk_size_; }
   Index size() const { return rows_.chunks() * chunk_size_; }
 
@@ -102,17 +111,19 @@ class Matrices {
   }
 
   // sums[column][kTile] gains this chunk's share, or starts from it for the first chunk. With half
-  // products this overwrites the rows.
-  template <int Vectors>
-  void multiply_tile(real* sums, const real* packed, real* rows, Index chunk) const {
+  // products this overwrites the rows. It calls between() for each panel.
+  template <int Vectors, typename Between>
+  void multiply_tile(real* sums, const real* packed, real* rows, Index chunk,
+                     Between& between) const {
     const real* paired = nullptr;
     for (const Panel& p : panels_) {
+      between();
       real* const block = rows + p.first_row * kTile;
       Product product{packed + p.offset, p.step, block, kTile, sums + p.first_column * kTile, kTile,
-                      depth(p, chunk), chunk > 0};
+                      depth(p, chunk), chunk > 0, whole_lines(depth(p, 0) * p.step)};
       if constexpr (kHasHalves)
         if (call_.half_products) {
-          if (std::exchange(paired, block) != block)
+          if (!rows_.paired() && std::exchange(paired, block) != block)
             pair_lines(block, block, product.depth, kTile, Vectors * kLanes);
           product.depth = ceil_div(product.depth, 2);
           multiply<Vec, Vectors, 1, PairProducts>(product, p.columns);
@@ -122,73 +133,15 @@ class Matrices {
     }
   }
 
-  // Adds rows · partner, summed over `pixels`. `partner` is [pixel][partner_step], by column.
-  template <typename Products>
-  void add_tile_grad(real* grad, const real* partner, Index partner_step, const real* rows,
-                     Index pixels, Index chunk) const {
-    for (const Panel& p : panels_) {
-      const Product product{rows + p.first_row * kTile, 1, partner + p.first_column, partner_step,
-                            grad + p.offset, p.step, pixels, true};
-      const int count = int(depth(p, chunk));
-      switch (p.step / kLanes) {
-        case 1: multiply<Vec, 1, kTile, Products>(product, count); break;
-        case 2: multiply<Vec, 2, kTile, Products>(product, count); break;
-        case 3: multiply<Vec, 3, kTile, Products>(product, count); break;
-        default: multiply<Vec, kPanelVectors, kTile, Products>(product, count);
-      }
-    }
-  }
-
-  // The same for columns too few to fill the lanes. `partner` is [column][kTile], and each element
-  // of the gradient is a vector, whose lanes are added up at the end.
-  template <int Vectors>
-  void add_tile_dots(real* grad, const real* partner, const real* rows, Index chunk) const {
-    for (const Panel& p : panels_) {
-      int column = 0;
-      for (; column + 2 <= p.columns; column += 2)
-        add_dots<Vectors, 2>(grad, partner, rows, chunk, p, column);
-      if (column < p.columns) add_dots<Vectors, 1>(grad, partner, rows, chunk, p, column);
-    }
-  }
-
  private:
-  static constexpr int kPanelVectors = kRegisters == 32 ? 4 : 3;
-
-  struct Panel {
-    Index offset, first_column, first_row;
-    int columns, step, rows;  // `rows` are those of one field
-  };
   struct Place {
     Index offset;
     int step, rows;
   };
 
-  Index depth(const Panel& panel, Index chunk) const { return rows_.fields_in(chunk) * panel.rows; }
-
   Index place(int product, Index strip, Index field, int row) const {
     const Place& place = places_[product * strips_ + strip];
     return place.offset + (field * place.rows + row) * place.step;
-  }
-
-  template <int Vectors, int Columns>
-  SANAIN_INLINE void add_dots(real* grad, const real* partner, const real* rows, Index chunk,
-                              const Panel& p, int column) const {
-    Vec columns[Columns][Vectors];
-    SANAIN_UNROLL for (int c = 0; c < Columns; ++c)
-      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v)
-        columns[c][v] = load(partner + (p.first_column + column + c) * kTile + v * kLanes);
-    const Index step = p.step * kLanes;
-    grad += (p.offset + column) * kLanes, rows += p.first_row * kTile;
-    for (const real* const end = rows + depth(p, chunk) * kTile; rows != end;
-         rows += kTile, grad += step) {
-      Vec row[Vectors];
-      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load_once(rows + v * kLanes);
-      SANAIN_UNROLL for (int c = 0; c < Columns; ++c) {
-        Vec sum = load(grad + c * kLanes);
-        SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) sum += row[v] * columns[c][v];
-        store(grad + c * kLanes, sum);
-      }
-    }
   }
 
   // A strip is the weights of one input field and a vector of output fields, as [filter][kLanes].

@@ -13,47 +13,106 @@ namespace sanain::SANAIN_VARIANT {
 
 class Program {
  public:
-  using Value = int;  // the number of the step that makes it
-  static constexpr Value kZero = -1;
+  static constexpr int kNone = -1;
 
-  enum class Op { load, constant, zero, add, subtract, multiply, multiply_add, store };
+  // A step's result times a number, or zero. The multiply is put off, since a later sum often
+  // takes it in for free.
+  struct Value {
+    int step = kNone;
+    double scale = 1;
+  };
 
-  // multiply_add is a · b + c. A load or constant happens only when its value is needed.
+  // The first three happen only when their value is needed. Those from `copy` on need AVX-512.
+  enum class Op {
+    load, constant, table, store, zero, add, subtract, multiply,
+    multiply_add,  // a · b + c
+    copy,
+    slide,   // the lanes of b from `offset` on, and then those of a
+    narrow,  // b and then a, as bfloat16
+    permute  // the bfloat16 of b that a names
+  };
+
   struct Step {
     Op op;
-    Value a = kZero, b = kZero, c = kZero;
-    Index offset = 0;     // of an element in the source, the constants or the target
-    Index slot_step = 0;  // a store's offset grows by this for each slot
+    int a = kNone, b = kNone, c = kNone;  // earlier steps
+    Index offset = 0;                     // of an element in the source, the constants or the target
+    Index slot_step = 0;                  // a store's offset grows by this for each slot
+    int mask = kNone;                     // the result is zero in the lanes that this one lacks
   };
 
   const std::vector<Step>& steps() const { return steps_; }
   const std::vector<float>& constants() const { return constants_; }
 
-  Value load(Index offset) { return push({Op::load, kZero, kZero, kZero, offset}); }
+  Value load(Index offset) { return {push({Op::load, kNone, kNone, kNone, offset})}; }
 
   // Returns sum + factor · term.
   Value add(Value sum, double factor, Value term) {
-    const auto is = [=](double number) { return std::abs(factor - number) < 1e-14; };
-    if (is(0) || term == kZero) return sum;
-    if (sum == kZero) return is(1) ? term : push({Op::multiply, term, constant(factor)});
-    if (is(1) || is(-1)) return push({is(1) ? Op::add : Op::subtract, sum, term});
-    return push({Op::multiply_add, term, constant(factor), sum});
+    if (std::abs(factor) < 1e-14 || term.step == kNone) return sum;
+    term.scale *= factor;
+    if (sum.step == kNone) return term;
+    if (leads(term.scale, sum.scale)) std::swap(sum, term);
+    const double ratio = term.scale / sum.scale;
+    if (is_one(std::abs(ratio)))
+      return {push({ratio > 0 ? Op::add : Op::subtract, sum.step, term.step}), sum.scale};
+    return {push({Op::multiply_add, term.step, constant(ratio), sum.step}), sum.scale};
+  }
+
+  // Returns the lanes of `first` from `lane` on, and then those of `second`.
+  Value slide(Value first, Value second, int lane) {
+    const int low = exact(first), high = exact(second);
+    return {push({Op::slide, high, low, kNone, lane})};
+  }
+
+  // Clears the lanes that the function's mask of this number lacks.
+  Value masked(Value value, int mask) {
+    Step step = steps_[value.step];
+    if (step.op != Op::add && step.op != Op::subtract && step.op != Op::slide)
+      step = {Op::copy, kNone, value.step};
+    step.mask = mask;
+    return {push(step), value.scale};
+  }
+
+  // Rounds both to bfloat16, and puts them side by side in each lane.
+  Value pair(Value low, Value high) {
+    if (interleaving_ == kNone) {
+      interleaving_ = push({Op::table, kNone, kNone, kNone, Index(constants_.size())});
+      for (std::uint32_t lane = 0; lane < kLanes; ++lane) {
+        const std::uint32_t both = lane | (lane + kLanes) << 16;
+        std::memcpy(&constants_.emplace_back(), &both, sizeof(both));
+      }
+    }
+    const int first = exact(low), second = exact(high);
+    return {push({Op::permute, interleaving_, push({Op::narrow, second, first})})};
   }
 
   void store(Value value, Index offset, Index slot_step = 0) {
-    push({Op::store, value == kZero ? push({Op::zero}) : value, kZero, kZero, offset, slot_step});
+    push({Op::store, exact(value), kNone, kNone, offset, slot_step});
   }
 
  private:
-  Value push(const Step& step) {
-    steps_.push_back(step);
-    return Value(steps_.size()) - 1;
+  static bool is_one(double number) { return std::abs(number - 1) < 1e-11; }
+
+  // Which of two scales their sum should keep: 1, or else the larger, or else the positive one.
+  static bool leads(double scale, double other) {
+    if (is_one(scale) || is_one(other)) return !is_one(other);
+    return is_one(std::abs(scale / other)) ? scale > other : std::abs(scale) > std::abs(other);
   }
 
-  Value constant(double number) {
-    const auto [entry, fresh] = known_.emplace(float(number), kZero);
+  int push(const Step& step) {
+    steps_.push_back(step);
+    return int(steps_.size()) - 1;
+  }
+
+  // Returns a step that has the value itself.
+  int exact(Value value) {
+    if (value.step == kNone) return push({Op::zero});
+    return is_one(value.scale) ? value.step : push({Op::multiply, value.step, constant(value.scale)});
+  }
+
+  int constant(double number) {
+    const auto [entry, fresh] = known_.emplace(float(number), kNone);
     if (fresh) {
-      entry->second = push({Op::constant, kZero, kZero, kZero, Index(constants_.size())});
+      entry->second = push({Op::constant, kNone, kNone, kNone, Index(constants_.size())});
       constants_.push_back(float(number));
     }
     return entry->second;
@@ -61,7 +120,8 @@ class Program {
 
   std::vector<Step> steps_;
   std::vector<float> constants_;
-  std::map<float, Value> known_;
+  std::map<float, int> known_;
+  int interleaving_ = kNone;
 };
 
 }  // namespace sanain::SANAIN_VARIANT

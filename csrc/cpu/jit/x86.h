@@ -13,10 +13,14 @@ namespace sanain::SANAIN_VARIANT {
 class Assembler {
  public:
   enum Pointer { rax = 0, rcx = 1, rdx = 2, rsp = 4, rsi = 6, rdi = 7, r8, r9, r10, r11 };
-  // Those from 0x100 on have the prefixes 66 0F 38, and the others 0F.
+  // From the lowest byte up: the opcode, its map (0F, 0F 38, 0F 3A), its prefix (none, 66, F3, F2)
+  // and its W bit.
   enum Opcode {
-    kLoad = 0x10, kStore = 0x11, kXor = 0x57, kAdd = 0x58, kMultiply = 0x59, kSubtract = 0x5c,
-    kBroadcast = 0x118, kMultiplyAdd = 0x1b8
+    kLoad = 0x110, kStore = 0x111, kXor = 0x157, kAdd = 0x158, kMultiply = 0x159,
+    kSubtract = 0x15c, kBroadcast = 0x10218,
+    kAddProduct = 0x102b8,   // to += first · second
+    kMultiplyAdd = 0x10298,  // to = to · second + first
+    kAlign = 0x10303, kNarrow = 0x30272, kPermuteHalves = 0x101028d
   };
 
   // A vector register, or memory.
@@ -29,14 +33,16 @@ class Assembler {
 
   std::vector<std::uint8_t> bytes;
 
-  void vector(Opcode opcode, int to, int first, const Operand& second) {
-    const int fused = opcode >> 8, base = second.base;
-    const int high = (~to & 8) << 4 | (~base & 16) << 2 | (~base & 8) << 2 | (1 + fused);
-    const int middle = (~first & 15) << 3 | 4 | fused;
+  // With a mask register, from 1 to 7, the lanes that it lacks become zero.
+  void vector(Opcode opcode, int to, int first, const Operand& second, int mask = 0) {
+    const int base = second.base;
+    const int high = (~to & 8) << 4 | (~base & 16) << 2 | (~base & 8) << 2 | (opcode >> 8 & 3);
+    const int middle = opcode >> 24 << 7 | (~first & 15) << 3 | 4 | (opcode >> 16 & 3);
     Index unit = 1;  // of a short displacement
     if (kVectorBytes == 64) {
       const bool spreads = second.scalar && opcode != kBroadcast;
-      emit({0x62, high | (~to & 16), middle, 0x40 | spreads << 4 | (~first & 16) >> 1});
+      const int masking = mask ? 0x80 | mask : 0;
+      emit({0x62, high | (~to & 16), middle, masking | 0x40 | spreads << 4 | (~first & 16) >> 1});
       unit = second.scalar ? 4 : 64;
     } else {
       emit({0xc4, high, middle});
@@ -49,6 +55,11 @@ class Assembler {
     if (base == rsp) emit({0x24});
     near ? emit({int(units)}) : emit32(second.bytes);
   }
+
+  void immediate(int value) { emit({value}); }
+
+  // Loads a mask register with the 16-bit mask of this number at r8.
+  void load_mask(int to, int number) { emit({0xc4, 0xc1, 0x78, 0x90, 0x40 | to << 3, 2 * number}); }
 
   // to = rdi + rcx · step
   void point(int to, Index step) {
@@ -90,7 +101,7 @@ class Compiler {
     constexpr Index kMostOffset = INT_MAX / sizeof(real), kMostFrame = 32 << 10;
     if (program.steps().size() > kMostSteps) return nullptr;
     for (const Step& step : program.steps())
-      if (step.offset > kMostOffset || step.slot_step > kMostOffset) return nullptr;
+      if (std::abs(step.offset) > kMostOffset || step.slot_step > kMostOffset) return nullptr;
     const Compiler compiler(program.steps());
     if (compiler.frame_ > kMostFrame) return nullptr;
     return MachineCode::load(compiler.code_.function(compiler.frame_), program.constants());
@@ -99,9 +110,9 @@ class Compiler {
  private:
   using Op = Program::Op;
   using Step = Program::Step;
-  using Value = Program::Value;
+  using Value = int;  // the number of the step that makes it
   using Operand = Assembler::Operand;
-  static constexpr int kNone = -1, kNever = INT_MAX;
+  static constexpr int kNone = Program::kNone, kNever = INT_MAX;
 
   struct State {
     std::vector<int> uses;  // the steps yet to read it, last first
@@ -111,17 +122,16 @@ class Compiler {
 
   explicit Compiler(const std::vector<Step>& steps) : steps_(steps), states_(steps.size()) {
     std::fill_n(owners_, kRegisters, kNone);
+    masks_.fill(kNone);
     const auto counts = [&](int i) { return steps[i].op == Op::store || next_use(i) != kNever; };
     for (int i = int(steps.size()) - 1; i >= 0; --i)
       for (Value value : {steps[i].a, steps[i].b, steps[i].c})
-        if (value != Program::kZero && counts(i)) states_[value].uses.push_back(i);
+        if (value != kNone && counts(i)) states_[value].uses.push_back(i);
     for (now_ = 0; now_ < int(steps.size()); ++now_)
       if (counts(now_) && !is_stored(now_)) emit(steps[now_]);
   }
 
-  bool is_stored(Value value) const {
-    return steps_[value].op == Op::load || steps_[value].op == Op::constant;
-  }
+  bool is_stored(Value value) const { return steps_[value].op <= Op::table; }
 
   int next_use(Value value, std::size_t skipped = 0) const {
     const std::vector<int>& uses = states_[value].uses;
@@ -132,7 +142,7 @@ class Compiler {
     const Step& step = steps_[value];
     const Index bytes = step.offset * sizeof(real);
     if (step.op == Op::load) return {Assembler::rsi, true, bytes};
-    if (step.op == Op::constant) return {Assembler::rdx, true, bytes, true};
+    if (is_stored(value)) return {Assembler::rdx, true, bytes, step.op == Op::constant};
     return {Assembler::rsp, true, states_[value].spilled};
   }
 
@@ -187,10 +197,9 @@ class Compiler {
     if (state.spilled != kNone) free_places_.push_back(state.spilled);
   }
 
-  // Returns the register that holds target + slot · slot_step. The last five such are kept.
+  // Returns the register that holds target + slot · slot_step. The last four such are kept.
   int target_pointer(Index slot_step) {
-    constexpr int kPointers[] = {Assembler::rax, Assembler::r8, Assembler::r9, Assembler::r10,
-                                 Assembler::r11};
+    constexpr int kPointers[] = {Assembler::rax, Assembler::r9, Assembler::r10, Assembler::r11};
     if (slot_step == 0) return Assembler::rdi;
     const auto found = std::find(slot_steps_.begin(), slot_steps_.end(), slot_step);
     std::size_t i = found - slot_steps_.begin();
@@ -201,47 +210,71 @@ class Compiler {
     return kPointers[i];
   }
 
+  // Returns the register that holds a step's mask, or 0. The last seven masks are kept.
+  int mask_register(const Step& step) {
+    if (step.mask == kNone) return 0;
+    std::size_t i = std::find(masks_.begin(), masks_.end(), step.mask) - masks_.begin();
+    if (i == masks_.size()) {
+      i = masks_loaded_++ % masks_.size(), masks_[i] = step.mask;
+      code_.load_mask(int(i) + 1, step.mask);
+    }
+    return int(i) + 1;
+  }
+
+  static Assembler::Opcode opcode_of(Op op) {
+    switch (op) {
+      case Op::add: return Assembler::kAdd;
+      case Op::subtract: return Assembler::kSubtract;
+      case Op::multiply: return Assembler::kMultiply;
+      case Op::slide: return Assembler::kAlign;
+      case Op::narrow: return Assembler::kNarrow;
+      case Op::permute: return Assembler::kPermuteHalves;
+      default: return Assembler::kLoad;
+    }
+  }
+
+  // The instruction overwrites the sum or the term. If both are still needed, the sum is copied.
+  void emit_multiply_add(const Step& step) {
+    const int term = in_register(step.a), sum = in_register(step.c);
+    const Operand factor = anywhere(step.b);
+    const bool keeps_sum = next_use(step.c, 1) != kNever, keeps_term = next_use(step.a, 1) != kNever;
+    const int to = !keeps_sum ? sum : !keeps_term ? term : give_register(now_);
+    if (keeps_sum && keeps_term) code_.vector(Assembler::kLoad, to, 0, {sum});
+    if (keeps_sum && !keeps_term) code_.vector(Assembler::kMultiplyAdd, to, sum, factor);
+    else code_.vector(Assembler::kAddProduct, to, term, factor);
+    release(step.a), release(step.b), release(step.c);
+    owners_[to] = now_, states_[now_].held = to;
+  }
+
   void emit(const Step& step) {
     if (step.op == Op::zero) {
       const int to = give_register(now_);
       return code_.vector(Assembler::kXor, to, to, {to});
     }
-    const int first = in_register(step.a);
+    if (step.op == Op::multiply_add) return emit_multiply_add(step);
+    const int first = step.a == kNone ? 0 : in_register(step.a);
     if (step.op == Op::store) {
       const Operand to{target_pointer(step.slot_step), true, step.offset * Index(sizeof(real))};
       code_.vector(Assembler::kStore, first, 0, to);
       return release(step.a);
     }
-    if (step.op == Op::multiply_add) {
-      int to = in_register(step.c);
-      const Operand factor = anywhere(step.b);
-      if (next_use(step.c, 1) == kNever) {
-        release(step.c);
-        owners_[to] = now_, states_[now_].held = to;
-      } else {  // the instruction overwrites the sum, which is still needed
-        const int sum = std::exchange(to, give_register(now_));
-        code_.vector(Assembler::kLoad, to, 0, {sum});
-        release(step.c);
-      }
-      code_.vector(Assembler::kMultiplyAdd, to, first, factor);
-      return release(step.a), release(step.b);
-    }
     const Operand second = anywhere(step.b);
     // Taking a register may spill another value, which must not land on an operand's place.
-    const int to = second.memory ? give_register(now_) : kNone;
-    release(step.a), release(step.b);
-    code_.vector(step.op == Op::add        ? Assembler::kAdd
-                 : step.op == Op::subtract ? Assembler::kSubtract
-                                           : Assembler::kMultiply,
-                 to == kNone ? give_register(now_) : to, first, second);
+    int to = second.memory ? give_register(now_) : kNone;
+    if (step.a != kNone) release(step.a);
+    release(step.b);
+    if (to == kNone) to = give_register(now_);
+    code_.vector(opcode_of(step.op), to, first, second, mask_register(step));
+    if (step.op == Op::slide) code_.immediate(int(step.offset));
   }
 
   const std::vector<Step>& steps_;
   std::vector<State> states_;
   Value owners_[kRegisters];
   std::vector<Index> free_places_;
-  std::array<Index, 5> slot_steps_{};
-  std::size_t pointers_made_ = 0;
+  std::array<Index, 4> slot_steps_{};
+  std::array<int, 7> masks_;
+  std::size_t pointers_made_ = 0, masks_loaded_ = 0;
   Index frame_ = 0;
   int now_ = 0;
   Assembler code_;

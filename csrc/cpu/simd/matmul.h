@@ -19,6 +19,7 @@ struct Product {
   Index c_step;
   Index depth;
   bool accumulate;
+  Index a_ahead = 0;  // with a RowStep of 1, what lies this far beyond `a` is prefetched
 };
 
 struct PlainProducts {
@@ -33,8 +34,14 @@ void multiply_block(const Product& p, Index first_row) {
   constexpr int lanes = sizeof(V) / sizeof(real);
   const real *a = p.a + first_row * RowStep, *b = p.b;
   const Index a_step = p.a_step, b_step = p.b_step, c_step = p.c_step;
+  const Index ahead = p.a_ahead;
+  if (RowStep > 1)
+    SANAIN_UNROLL for (int r = 0; r < Rows; ++r)
+      SANAIN_UNROLL for (int v = 0; v < Vectors * lanes; v += 64 / sizeof(real))
+        __builtin_prefetch(p.c + (first_row + r) * c_step + v);
   V sums[Rows][Vectors] = {};
   for (const real* const end = b + p.depth * b_step; b != end; a += a_step, b += b_step) {
+    if (RowStep == 1) __builtin_prefetch(a + ahead);
     V row[Vectors];
     SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) row[v] = load<V>(b + v * lanes);
     SANAIN_UNROLL for (int r = 0; r < Rows; ++r)

@@ -38,7 +38,7 @@ class Tables(NamedTuple):
 @cached
 def tables(basis: Basis, derive: Callable[[HarmonicForm], HarmonicForm] | None = None) -> Tables:
     form = forms.trimmed(harmonic_form(basis))
-    form = form if derive is None else derive(form)
+    form = forms.normalised(form if derive is None else derive(form))
     native = extension.native.HarmonicForm(
         in_3d(form.stencils.shape[1:], 1),
         form.analyse.shape[1],

@@ -56,6 +56,25 @@ def trimmed(form: HarmonicForm) -> HarmonicForm:
     return replace(form, analyse=form.analyse[used], rows=tuple(rows))
 
 
+def normalised(form: HarmonicForm) -> HarmonicForm:
+    """Scale each stencil's largest tap and each row's first term to 1, which saves a multiply."""
+    taps = form.stencils.reshape(len(form.stencils), -1)[:, ::-1]
+    largest = np.argmax(abs(taps) > (1 - 1e-9) * abs(taps).max(1, keepdims=True), 1)
+    peaks = [float(line[tap]) or 1.0 for line, tap in zip(taps, largest, strict=True)]
+    leads: list[float] = []
+    rows = []
+    for row in form.rows:
+        factors = [f * (leads[c] if j == OTHER_ROW else peaks[j]) for c, j, f in row]
+        leads.append(factors[0] if factors else 1.0)
+        rows.append(tuple(Term(*t[:2], f / leads[-1]) for t, f in zip(row, factors, strict=True)))
+    return replace(
+        form,
+        stencils=(form.stencils.T / peaks).T,
+        rows=tuple(rows),
+        entries=tuple(e._replace(factor=e.factor * leads[e.row]) for e in form.entries),
+    )
+
+
 def _ratio(multiple: Weights, weights: Weights) -> float:
     """Return the number that takes `weights` to `multiple`, or NaN."""
     if not weights or multiple.keys() != weights.keys():
