@@ -31,7 +31,7 @@ class Gradient {
     int best = 1;
     double least = INFINITY;
     for (int run : {1, 2, 4, kLanes}) {
-      if (run > 1 && run < kLanes && kLanes / run < 4) continue;
+      if (run != 1 && run != kLanes && kLanes / run < 4) continue;
       double cycles = 0, vectors = 0;
       for (const auto& [products, rows] : call.form->blocks) {
         const Index across = ceil_div(products * call.fields_out * run, kLanes);

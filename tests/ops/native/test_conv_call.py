@@ -110,6 +110,23 @@ def test_any_division_among_threads(variant, threads, seed):
     assert_matches_reference("native", OP, x, weight, *rest, [], groups)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_rows_that_run_on_and_slices_in_a_ring(variant, threads, seed):
+    """Each thread takes a few slices of a volume, and a vector holds any number of rows."""
+    rng = random.Random(seed)
+    threads(rng.choice([2, 3, 4, 64]))
+    field = rng.choice([C8, SO2]) if seed % 2 else "O.trivial"
+    k, dilation = rng.choice([(3, 1), (3, 1), (5, 1), (3, 2)])
+    size = [rng.randint(6, 11), rng.randint(1, 9), rng.choice([1, 2, 5, 16, 23])][seed % 2 :]
+    fields = rng.randint(1, 3), rng.choice([1, 2, 4, 7, 12])
+    layer = dict(k=k, dilation=dilation, padding=dilation * (k // 2), batch=rng.randint(1, 2))
+    native.use_machine_code(seed % 4 < 2)
+    try:
+        assert_matches_reference("native", OP, *arguments(field, field, fields, size, **layer))
+    finally:
+        native.use_machine_code(True)
+
+
 @pytest.mark.parametrize("case", ["lift", "3x3", "1x1 wide", "one pixel", "3D stride"])
 def test_bfloat16_maps(variant, case):
     assert_matches_reference("native", OP, *in_bfloat16(arguments(**CASES[case])))
