@@ -21,12 +21,25 @@ class Work {
         call_(call), piece_(piece), offset_(entry(call.offset, index, 0)) {}
 
   Index outputs() const { return block.kind >= Kind::length ? 1 : block.size; }
+  // Whether the block only moves channels, as those that bundle a convolution's fields do.
+  bool copies() const {
+    const ScaleShift& in = call_.input;
+    return block.kind == Kind::each && block.function == Function::none && !in.scale && !in.shift &&
+           !in.residual && !call_.offset;
+  }
   Channel channel(Index c) const { return {call_.input, piece_, block.source + c}; }
 
   template <typename Body>
   SANAIN_INLINE void each(Body body) const {
     for_vectors(piece_.length, [&](Index i, int n) __attribute__((always_inline)) {
       body(std::size_t(i) / kLanes, i, n);
+    });
+  }
+
+  void copy(real* to, const real* from, bool add) const {
+    each([=](Index, Index i, int n) {
+      const Vec v = load_first(from + i, n);
+      store_first(to + i, add ? v + load_first(to + i, n) : v, n);
     });
   }
 
@@ -89,6 +102,10 @@ void forward(const Work& work, Index vectors, real* y, Index pixels) {
   switch (block.kind) {
     case Kind::each:
       for (Index c = 0; c < block.size; ++c) {
+        if (work.copies()) {
+          work.copy(y + c * pixels, work.channel(c).x, false);
+          continue;
+        }
         work.argument(value, work.channel(c));
         apply<false>(work.activation, value, nullptr, vectors);
         write(y + c * pixels);
@@ -195,6 +212,11 @@ class Backward {
     switch (block.kind) {
       case Kind::each:
         for (Index c = 0; c < block.size; ++c, seed += pixels) {
+          if (work.copies()) {
+            const bool add = std::exchange(reached_[block.source + c], 1);
+            work.copy(reals(grads_.input.x) + work.channel(c).at, seed, add);
+            continue;
+          }
           work.each([&](Index v, Index i, int n) { grad[v] = load_first(seed + i, n); });
           if (block.function != Function::none) work.argument(value, work.channel(c));
           apply<true>(work.activation, value, grad, vectors);

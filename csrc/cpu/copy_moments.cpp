@@ -16,6 +16,18 @@ struct Sample {
   double log_total;      // log Σ exp(mean), with a target
 };
 
+// Eight sums run side by side, since each addition would otherwise wait for the last.
+double sum_of(const real* map, Index pixels) {
+  double parts[8] = {};
+  Index i = 0;
+  for (; i + 8 <= pixels; i += 8)
+    for (int j = 0; j < 8; ++j) parts[j] += map[i + j];
+  for (int j = 0; j < 4; ++j) parts[j] += parts[j + 4];
+  double sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+  for (; i < pixels; ++i) sum += map[i];
+  return sum;
+}
+
 template <typename Body>
 void for_samples(const CopyMoments& call, int threads, Body body) {
   const Index classes = call.classes, each = round_up((call.copies + 1) * classes, 8);
@@ -27,9 +39,7 @@ void for_samples(const CopyMoments& call, int threads, Body body) {
       for (Index k = 0; k < call.copies; ++k) {
         const real* map = static_cast<const real*>(call.outputs) +
                           ((k * call.batch + b) * classes + c) * call.pixels;
-        double sum = 0;
-        for (Index i = 0; i < call.pixels; ++i) sum += map[i];
-        total += pooled[k * classes + c] = sum / call.pixels;
+        total += pooled[k * classes + c] = sum_of(map, call.pixels) / call.pixels;
       }
       mean[c] = total / call.copies;
     }

@@ -34,11 +34,44 @@ class Pooling {
 
   // Only max pooling reads `plane`. As in torch, the first of equal values takes the gradient.
   void backward(real* plane_grad, Map pooled_grad, const real* plane) const {
-    if (kind_ == Pool::avg)
-      return with_window([&](auto rows) {
-        if constexpr (rows > 0) spread_evenly<rows>(plane_grad, pooled_grad);
-        else spread(plane_grad, pooled_grad);
+    with_window([&](auto rows) {
+      if constexpr (rows > 0)
+        kind_ == Pool::avg ? spread_evenly<rows>(plane_grad, pooled_grad)
+                           : send_to_winners<rows>(plane_grad, pooled_grad, plane);
+      else
+        kind_ == Pool::avg ? spread(plane_grad, pooled_grad)
+                           : add_to_winners(plane_grad, pooled_grad, plane);
+    });
+  }
+
+ private:
+  // Windows of 2 do not overlap, so each element is written once.
+  template <int Rows>
+  void send_to_winners(real* plane_grad, Map pooled_grad, const real* plane) const {
+    const Index width = out_[2];
+    for_rows([=, rows = rows_](Index pooled, Index corner) {
+      for_vectors(width, [&](Index x, int count) __attribute__((always_inline)) {
+        Vec best = splat(-INFINITY);
+        Lanes winner{};
+        SANAIN_UNROLL for (int tap = 0; tap < 2 * Rows; ++tap) {
+          const real* from = plane + corner + 2 * x + rows[tap / 2];
+          const Vec a = load(from), b = load(from + kLanes);
+          const Vec v = tap % 2 ? unzip<1>(a, b) : unzip<0>(a, b);
+          const Lanes wins = (v > best) | (v != v);
+          best = wins ? v : best, winner = wins ? Lanes{} + tap : winner;
+        }
+        const Vec grad = pooled_grad.load(pooled + x, count);
+        SANAIN_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Vec even = winner == 2 * r ? grad : Vec{}, odd = winner == 2 * r + 1 ? grad : Vec{};
+          real* to = plane_grad + corner + 2 * x + rows[r];
+          store_first(to, zip<0>(even, odd), std::min(2 * count, kLanes));
+          if (2 * count > kLanes) store_first(to + kLanes, zip<1>(even, odd), 2 * count - kLanes);
+        }
       });
+    });
+  }
+
+  void add_to_winners(real* plane_grad, Map pooled_grad, const real* plane) const {
     std::fill_n(plane_grad, volume(in_) + kPoolSlack, real(0));
     for_rows([&](Index pooled, Index corner) {
       for_vectors(out_[2], [&](Index x, int count) {
@@ -66,7 +99,6 @@ class Pooling {
     });
   }
 
- private:
   // Calls body(a constant): the rows of a window that is 2×2 or 2×2×2, and 0 for any other.
   template <typename Body>
   SANAIN_INLINE void with_window(Body body) const {

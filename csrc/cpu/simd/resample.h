@@ -91,12 +91,24 @@ struct RowMixer {
   void mix(real* block, const Stored* plane, Index width, Index first, int count) const {
     const Index step = block_step(width);
     for_rows(first, count, [&](int r, Index z, Index y) {
-      for_vectors(width, [&](Index i, int n) {
-        Vec sum{};
-        for_taps(z, y, [&](Index row, const Tap& a, const Tap& b) {
-          sum += a.weight * b.weight * load_first(plane + row * width + i, n);
+      const auto run = [&](Index i, int n, auto constant) __attribute__((always_inline)) {
+        constexpr int vectors = decltype(constant)::value;
+        Vec sums[vectors] = {};
+        for_taps(z, y, [&](Index row, const Tap& a, const Tap& b) __attribute__((always_inline)) {
+          const Stored* const from = plane + row * width + i;
+          SANAIN_UNROLL for (int v = 0; v < vectors; ++v)
+            sums[v] += a.weight * b.weight * load_first(from + v * kLanes, n);
         });
-        store(block + r * step + i, sum);
+        SANAIN_UNROLL for (int v = 0; v < vectors; ++v)
+          store(block + r * step + i + v * kLanes, sums[v]);
+      };
+      Index i = 0;  // several vectors share each walk through the taps
+      for (; i + 4 * kLanes <= width; i += 4 * kLanes)
+        run(i, kLanes, std::integral_constant<int, 4>{});
+      for (; i + 2 * kLanes <= width; i += 2 * kLanes)
+        run(i, kLanes, std::integral_constant<int, 2>{});
+      for_vectors(width - i, [&](Index j, int n) __attribute__((always_inline)) {
+        run(i + j, n, std::integral_constant<int, 1>{});
       });
     });
     std::fill(block + count * step, block + kBlockRows * step, real(0));
