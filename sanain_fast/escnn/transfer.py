@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from sanain_fast.escnn.nn import norms
 from sanain_fast.escnn.nn.blockwise import GatedNonLinearity2, vector_size
 from sanain_fast.escnn.nn.containers import BranchingModule, MultipleModule
-from sanain_fast.escnn.nn.conv import Weighted
 from sanain_fast.escnn.nn.geometric_tensor import GeometricTensor
 from sanain_fast.escnn.nn.module import Layer
+from sanain_fast.escnn.nn.weighted import Weighted
 from sanain_fast.interop import peers
 from sanain_fast.interop.copying import copied
 

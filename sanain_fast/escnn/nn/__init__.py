@@ -33,7 +33,6 @@ from sanain_fast.escnn.nn.containers import (
     SequentialModule,
 )
 from sanain_fast.escnn.nn.conv import (
-    Linear,
     R2Conv,
     R2ConvTransposed,
     R3Conv,
@@ -43,6 +42,7 @@ from sanain_fast.escnn.nn.conv import (
 )
 from sanain_fast.escnn.nn.field_type import FieldType
 from sanain_fast.escnn.nn.geometric_tensor import GeometricTensor, tensor_directsum
+from sanain_fast.escnn.nn.linear import Linear
 from sanain_fast.escnn.nn.masks import (
     FieldDropout,
     IdentityModule,

@@ -1,179 +1,22 @@
-"""The convolutions and the linear layer."""
+"""The convolutions."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast._checks import number, one_of, per_axis, whole_number
-from sanain_fast.escnn._lacking import lacks, refuse
-from sanain_fast.escnn.nn import init
-from sanain_fast.escnn.nn._tables import Invariants
-from sanain_fast.escnn.nn.basis_expansion import BasisExpansion, Filters, expansion
+from sanain_fast._checks import one_of, per_axis
+from sanain_fast.escnn._lacking import refuse
+from sanain_fast.escnn.nn.basis_expansion import Filters
 from sanain_fast.escnn.nn.field_type import FieldType
-from sanain_fast.escnn.nn.module import Layer, checked_type
+from sanain_fast.escnn.nn.rings import Cutoff, Widths, on_orbits, ring_filters
+from sanain_fast.escnn.nn.weighted import Weighted
 from sanain_fast.fusion import steps
 from sanain_fast.ops.conv_transpose import check_output_padding
-from sanain_fast.steerable.basis import Ring, default_rings
 
 Axes = int | Sequence[int]
-Cutoff = float | str | Callable[[float], float] | None
-Widths = float | Sequence[float] | None
-
-_ORBITS = {"ico": 20, "dodeca": 12, "icosidodeca": 30}
-
-
-def _filters(
-    fields: FieldType,
-    kernel_size: int,
-    dilation: int,
-    sigma: Widths,
-    cutoff: Cutoff,
-    radii: Sequence[float] | None,
-) -> Filters:
-    """Read the arguments by which escnn shapes its rings."""
-    whole_number("kernel_size", kernel_size, 1), whole_number("dilation", dilation, 1)
-    group = checked_type("in_type", fields).gspace._group
-    usual = default_rings(group, kernel_size, dilation)
-    radii = [ring.radius for ring in usual] if radii is None else radii
-    if sigma is None:
-        sigma = [0.6 if radius else 0.005 for radius in radii[:-1]] + [0.4 if radii[-1] else 0.005]
-    widths = sigma if isinstance(sigma, Sequence) else [sigma] * len(radii)
-    if len(widths) != len(radii) or min(widths) <= 0:
-        raise ValueError(f"sigma must be above 0 for each of the {len(radii)} rings, got {sigma}")
-
-    def highest(radius: Any) -> float:
-        if callable(cutoff):
-            return cutoff(radius)
-        if cutoff in (None, -1, "default1"):
-            return group.highest_frequency(radius, kernel_size)
-        if isinstance(cutoff, str) or cutoff is None or cutoff < 0:
-            raise lacks(f"frequencies_cutoff={cutoff!r}. A function of the radius can replace it")
-        return cutoff * radius
-
-    rings = tuple(
-        Ring(number("a ring's radius", radius, 0), float(width), math.floor(highest(radius)))
-        for radius, width in zip(radii, widths, strict=True)
-    )
-    return Filters(kernel_size, dilation, () if rings == usual else rings)
-
-
-def _on_orbits(fields: FieldType, filters: Filters, samples: str) -> Filters:
-    one_of("samples", samples, _ORBITS)
-    if (group := fields.gspace._group).name != "I":
-        raise ValueError(f"this layer needs the space icoOnR3(), got {fields.gspace}")
-    rings = filters.rings or default_rings(group, filters.kernel_size, filters.dilation)
-    return filters._replace(rings=rings, orbit=_ORBITS[samples])
-
-
-class Weighted(Layer):
-    """A layer whose `weights` are those of our own basis filters.
-
-    They are stored as `coefficients`, so that no checkpoint of escnn's is taken for them.
-    """
-
-    _transposed = False
-
-    def __init__(
-        self,
-        in_type: FieldType,
-        out_type: FieldType,
-        filters: Filters,
-        groups: int,
-        bias: bool,
-        initialize: bool,
-    ) -> None:
-        super().__init__(in_type, out_type)
-        if in_type.gspace != out_type.gspace:
-            raise ValueError(f"the types must share a space, got {in_type} and {out_type}")
-        if not type(self).expand_parameters.__module__.startswith("sanain_fast."):
-            raise lacks("a way to override expand_parameters, since no layer expands its filter")
-        self.groups = whole_number("groups", groups, 1)
-        ends = (out_type, in_type) if self._transposed else (in_type, out_type)
-        self.basisexpansion: BasisExpansion = expansion(*ends, filters, groups, self._transposed)
-        self.coefficients = nn.Parameter(torch.zeros(self.basisexpansion.dimension()))
-        self.bias: nn.Parameter | None = None
-        self._bias_factor = 0.0  # turns the bias into that of the ops, if they can add it
-        if bias and (invariants := Invariants(out_type)).count:
-            self._invariants = invariants
-            self.bias = nn.Parameter(torch.zeros(invariants.count))
-            if self.basisexpansion.is_uniform and invariants.count == len(out_type):
-                ours = out_type._fields()[0].invariant
-                self._bias_factor = float(out_type.representations[0]._invariants[0] @ ours)
-                self._bias_factor /= float(ours @ ours)
-        if initialize:
-            init.generalized_he_init(self.coefficients, self.basisexpansion)
-
-    @property
-    def weights(self) -> nn.Parameter:
-        return self.coefficients
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if f"{prefix}weights" in state_dict:  # `strict=False` would leave the layer as it was drawn
-            raise RuntimeError(
-                f"{prefix}weights belongs to escnn's basis, and this layer has another. Load the "
-                "checkpoint into the escnn model, and call sanain_fast.escnn.transfer_weights"
-            )
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-    def _channel_bias(self) -> Tensor | None:
-        return None if self.bias is None else self._invariants.to_channels(self.bias)
-
-    def expand_parameters(self) -> tuple[Tensor, Tensor | None]:
-        """Return the weight and the bias as torch's own layer takes them."""
-        return self.basisexpansion.dense(self.coefficients), self._channel_bias()
-
-    def _filled(self, layer: nn.Module) -> nn.Module:
-        weight, bias = self.expand_parameters()
-        layer.weight = nn.Parameter(weight)
-        if bias is not None:
-            layer.bias = nn.Parameter(bias)
-        return layer
-
-    def _operands(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """Return the ops' weight and bias, and else an offset for each channel."""
-        weight = self.basisexpansion.bundled(self.coefficients)
-        if self.bias is not None and self._bias_factor:
-            return weight, self.bias * self._bias_factor, None
-        return weight, None, self._channel_bias()
-
-
-class Linear(Weighted):
-    """A linear map of [batch, channels], on a space from `no_base_space`."""
-
-    _dimensions = (0,)
-
-    def __init__(
-        self,
-        in_type: FieldType,
-        out_type: FieldType,
-        bias: bool = True,
-        basisexpansion: str = "blocks",
-        recompute: bool = False,
-        initialize: bool = True,
-    ) -> None:
-        one_of("basisexpansion", basisexpansion, ["blocks"])
-        super().__init__(in_type, out_type, Filters(), 1, bias, initialize)
-
-    def expand_parameters(self) -> tuple[Tensor, Tensor | None]:
-        weight, bias = super().expand_parameters()
-        return weight.flatten(1), bias
-
-    def _run(self, x: Tensor) -> Tensor:
-        form = self.basisexpansion
-        options: Any = *form.names, 1, (1, 1, 1), (0, 0, 0), 1
-        row = form.sources.pack(x.T[None, :, None, None])  # the kernels vectorise along pixels
-        weight, bias, offset = self._operands()
-        y = form.targets.unpack(ops.steerable_conv(row, weight, bias, *options))
-        return steps.with_offset(y.flatten(2)[0].T.contiguous(), offset)
-
-    def _plain(self) -> nn.Module:
-        sizes = self.in_type.size, self.out_type.size
-        return self._filled(nn.Linear(*sizes, self.bias is not None, device="meta"))
 
 
 class Windowed(Weighted):
@@ -313,7 +156,7 @@ class R2Conv(Conv):
         initialize: bool = True,
     ) -> None:
         refuse(basis_filter=basis_filter)
-        filters = _filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
+        filters = ring_filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
         rest = filters, padding, stride, groups, bias, initialize
         super().__init__(in_type, out_type, *rest, padding_mode=padding_mode)
 
@@ -342,7 +185,7 @@ class R3Conv(Conv):
         initialize: bool = True,
     ) -> None:
         refuse(basis_filter=basis_filter)
-        filters = _filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
+        filters = ring_filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
         rest = filters, padding, stride, groups, bias, initialize
         super().__init__(in_type, out_type, *rest, padding_mode=padding_mode)
 
@@ -369,8 +212,8 @@ class R3IcoConv(R3Conv):
         initialize: bool = True,
     ) -> None:
         refuse(basis_filter=basis_filter)
-        filters = _filters(in_type, kernel_size, dilation, sigma, None, rings)
-        rest = _on_orbits(in_type, filters, samples), padding, stride, groups, bias, initialize
+        filters = ring_filters(in_type, kernel_size, dilation, sigma, None, rings)
+        rest = on_orbits(in_type, filters, samples), padding, stride, groups, bias, initialize
         Conv.__init__(self, in_type, out_type, *rest, padding_mode=padding_mode)
 
 
@@ -399,7 +242,7 @@ class R2ConvTransposed(ConvTransposed):
         initialize: bool = True,
     ) -> None:
         refuse(basis_filter=basis_filter)
-        filters = _filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
+        filters = ring_filters(in_type, kernel_size, dilation, sigma, frequencies_cutoff, rings)
         rest = filters, padding, stride, groups, bias, initialize
         super().__init__(in_type, out_type, *rest, output_padding=output_padding)
 
@@ -434,6 +277,6 @@ class R3IcoConvTransposed(ConvTransposed):
         initialize: bool = True,
     ) -> None:
         refuse(basis_filter=basis_filter)
-        filters = _filters(in_type, kernel_size, dilation, sigma, None, rings)
-        rest = _on_orbits(in_type, filters, samples), padding, stride, groups, bias, initialize
+        filters = ring_filters(in_type, kernel_size, dilation, sigma, None, rings)
+        rest = on_orbits(in_type, filters, samples), padding, stride, groups, bias, initialize
         super().__init__(in_type, out_type, *rest, output_padding=output_padding)
