@@ -79,6 +79,12 @@ nav:
       - reference/models.md
       - reference/evaluation.md
       - reference/ops.md
+      - escnn's names:
+          - reference/escnn.md
+          - reference/escnn.nn.md
+          - reference/escnn.nn.init.md
+          - reference/escnn.gspaces.md
+          - reference/escnn.group.md
       - run-folder.md
   - Contributing:
       - development.md

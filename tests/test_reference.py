@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,23 +24,28 @@ def section(tmp_path_factory):
     config.plugins.on_startup(command="build", dirty=False)
     build(config)
 
-    def under(page, heading):
+    @cache
+    def sections(page):
         built = (site / f"reference/{page}.html").read_text(encoding="utf-8")
         parts = built.replace("<br>", " ").split("<h2")[1:]
         texts = (html.unescape(re.sub(r"<[^>]*>", "", f"<{part}")).split("¶", 1) for part in parts)
-        return {title.strip(): text for title, text in texts}[heading]
+        return {title.strip(): text for title, text in texts}
 
-    return under
+    return lambda page, heading: sections(page)[heading]
 
 
 def test_every_name_is_there_with_its_arguments_and_its_docstring(section):
     for path, value in interface._exported():
-        *_, page, name = path.split(".")
+        package, _, name = path.rpartition(".")
+        page = package.removeprefix("sanain_fast.")
         if not callable(value):  # a package
             continue
         if name in interface.sf.__all__:
             assert name in section(page, name)
             page = "sanain_fast"
+        if name != value.__name__:
+            assert value.__name__ in section(page, name)
+            continue
         words = set(re.findall(r"\w+", section(page, name)))
         assert value.__doc__, f"{path} has no docstring"
         assert set(re.findall(r"\w+", value.__doc__.splitlines()[0])) <= words, path

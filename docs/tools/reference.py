@@ -12,7 +12,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 import sanain_fast
-from sanain_fast import cli, ops
+from sanain_fast import cli, escnn, ops
 from sanain_fast.ops.core.registry import OPS
 
 _FLAGS = """\
@@ -47,6 +47,9 @@ def _names(package: ModuleType) -> Iterator[str]:
             continue
         if package is not sanain_fast and name in sanain_fast.__all__:
             yield f"## {name}\n\nThis is [`sanain_fast.{name}`][{value.__module__}.{name}]."
+            continue
+        if name != value.__name__:
+            yield f"## {name}\n\nThis is [`{value.__name__}`][{value.__module__}.{value.__name__}]."
             continue
         yield (
             f"::: {value.__module__}.{value.__qualname__}\n"
@@ -100,7 +103,8 @@ def _ops() -> Iterator[str]:
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    pages = {each.__name__.rpartition(".")[2]: [*_names(each)] for each in _packages(sanain_fast)}
+    packages = *_packages(sanain_fast), *_packages(escnn)
+    pages = {each.__name__.removeprefix("sanain_fast."): [*_names(each)] for each in packages}
     pages |= {"flags": [_FLAGS, *_command(cli._parser())], "ops": [*_ops()]}
     for name, parts in pages.items():
         files.append(File.generated(config, f"reference/{name}.md", content="\n\n".join(parts)))

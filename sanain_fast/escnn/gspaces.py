@@ -195,6 +195,7 @@ class GSpace3D(GSpace):
 
 
 def no_base_space(G: Group) -> GSpace0D:
+    """The space of features without pixels, as `Linear` takes them."""
     return GSpace0D(G)
 
 
@@ -209,34 +210,42 @@ def flipRot2dOnR2(N: int = -1, maximum_frequency: int = 6, axis: float = pi / 2)
 
 
 def flip2dOnR2(axis: float = pi / 2) -> GSpace2D:
+    """The plane under one mirror."""
     return flipRot2dOnR2(1, axis=axis)
 
 
 def trivialOnR2() -> GSpace2D:
+    """The plane without a symmetry."""
     return rot2dOnR2(1)
 
 
 def flipRot3dOnR3(maximum_frequency: int = 2) -> GSpace3D:
+    """Space under all rotations and mirrors."""
     return GSpace3D("o3", maximum_frequency)
 
 
 def rot3dOnR3(maximum_frequency: int = 2) -> GSpace3D:
+    """Space under all rotations."""
     return GSpace3D("so3", maximum_frequency)
 
 
 def icoOnR3() -> GSpace3D:
+    """Space under the icosahedron's 60 rotations."""
     return GSpace3D((False, "ico"))
 
 
 def fullIcoOnR3() -> GSpace3D:
+    """Those of `icoOnR3`, with the inversion."""
     return GSpace3D((True, "ico"))
 
 
 def octaOnR3() -> GSpace3D:
+    """Space under the cube's 24 rotations."""
     return GSpace3D((False, "octa"))
 
 
 def fullOctaOnR3() -> GSpace3D:
+    """Those of `octaOnR3`, with the inversion."""
     return GSpace3D((True, "octa"))
 
 
@@ -277,12 +286,15 @@ def fullCylindricalOnR3(
 
 
 def mirOnR3(axis: float = pi / 2, adjoint: None = None) -> GSpace3D:
+    """Space under one mirror, which keeps the first axis."""
     return conicalOnR3(1, axis, adjoint)
 
 
 def invOnR3() -> GSpace3D:
+    """Space under the inversion."""
     return cylindricalOnR3(1)
 
 
 def trivialOnR3() -> GSpace3D:
+    """Space without a symmetry."""
     return rot2dOnR3(1)

@@ -10,13 +10,19 @@ from unittest import mock
 import torch
 
 import sanain_fast as sf
-from sanain_fast import cli, evaluation, models, nn
+from sanain_fast import cli, escnn, evaluation, models, nn
 from sanain_fast.runs.settings import Settings
 from tests.promises.results import BACKBONES, LAYERS, MODULES, WRAPPERS
 
 PACKAGES = ("sanain_fast", "sanain_fast.nn", "sanain_fast.models", "sanain_fast.evaluation")
+PACKAGES += tuple(f"sanain_fast.escnn{n}" for n in ("", ".nn", ".nn.init", ".gspaces", ".group"))
 OPS = ("warp_copies", "steerable_conv", "warp_conv", "field_norm_act", "copy_moments")
 OPS += ("unwarp_moments", "upsample")
+
+
+def _spelled(default):
+    """A function's `repr` holds its address."""
+    return default.__name__ if inspect.isroutine(default) else repr(default)
 
 
 def parameters(function):
@@ -26,7 +32,7 @@ def parameters(function):
         if p.kind is p.KEYWORD_ONLY and "*" not in found:
             found.append("*")
         if not name.startswith("_") and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-            found.append(name if p.default is p.empty else f"{name}={p.default!r}")
+            found.append(name if p.default is p.empty else f"{name}={_spelled(p.default)}")
     return found
 
 
@@ -41,6 +47,8 @@ def _objects():
     field, x, target = nn.FieldType("C4", 1), torch.ones(1, 1, 4, 4), torch.tensor([0])
     linear = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2))
     scores = evaluation.retrieval_scores([0], [0], [1.0])
+    space = escnn.gspaces.rot2dOnR2(4)
+    typed = escnn.nn.FieldType(space, [space.regular_repr])
     return {
         "FieldType": field,
         "SteerableConv": nn.SteerableConv(field, field, 1),
@@ -64,6 +72,15 @@ def _objects():
         "invariance_errors' result": evaluation.invariance_errors(linear, x, 1),
         "retrieval_scores' result": scores,
         "retrieval_scores' averages": scores.micro,
+        "escnn's GSpace": space,
+        "escnn's Group": space.fibergroup,
+        "escnn's GroupElement": space.fibergroup.identity,
+        "escnn's Representation": space.regular_repr,
+        "escnn's FieldType": typed,
+        "escnn's GeometricTensor": typed(torch.ones(1, 4, 4, 4)),
+        "escnn's R2Conv": escnn.nn.R2Conv(typed, typed, 1),
+        "escnn's InnerBatchNorm": escnn.nn.InnerBatchNorm(typed),
+        "escnn's SequentialModule": escnn.nn.SequentialModule(escnn.nn.ReLU(typed)),
     }
 
 

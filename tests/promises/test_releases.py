@@ -13,6 +13,7 @@ from tests.promises.record import RELEASES
 RECORDS = {path.stem: json.loads(path.read_text()) for path in sorted(RELEASES.glob("*.json"))}
 assert RECORDS
 computed = cache(results.compute)  # most cases are in several records
+described = cache(interface.describe)
 
 
 def assert_same_results(found, old):
@@ -26,7 +27,7 @@ def assert_same_results(found, old):
 
 @pytest.mark.parametrize("release", RECORDS)
 def test_the_interface_has_only_grown(release):
-    old, now = RECORDS[release], interface.describe()
+    old, now = RECORDS[release], described()
     found = [interface.breaks(part, old[part], now[part]) for part in now if part in old]
     assert not any(found), "\n".join(fault for faults in found for fault in faults)
 

@@ -44,44 +44,55 @@ __getattr__ = missing_names(__name__)
 
 
 def trivial_group() -> CyclicGroup:
+    """The group of one element."""
     return CyclicGroup(1)
 
 
 def cyclic_group(N: int) -> CyclicGroup:
+    """The `N` rotations of a regular polygon."""
     return CyclicGroup(N)
 
 
 def dihedral_group(N: int) -> DihedralGroup:
+    """The `N` rotations and `N` mirrors of a regular polygon."""
     return DihedralGroup(N)
 
 
 def so2_group(maximum_frequency: int = 3) -> SO2:
+    """All rotations of the plane."""
     return SO2(maximum_frequency)
 
 
 def o2_group(maximum_frequency: int = 3) -> O2:
+    """All rotations and mirrors of the plane."""
     return O2(maximum_frequency)
 
 
 def so3_group(maximum_frequency: int = 2) -> SO3:
+    """All rotations of space."""
     return SO3(maximum_frequency)
 
 
 def o3_group(maximum_frequency: int = 2) -> O3:
+    """All rotations and mirrors of space."""
     return O3(maximum_frequency)
 
 
 def octa_group() -> Octahedral:
+    """The cube's 24 rotations."""
     return Octahedral()
 
 
 def ico_group() -> Icosahedral:
+    """The icosahedron's 60 rotations."""
     return Icosahedral()
 
 
 def full_octa_group() -> Group:
+    """The cube's rotations, with the inversion."""
     return inverted(Octahedral())
 
 
 def full_ico_group() -> Group:
+    """The icosahedron's rotations, with the inversion."""
     return inverted(Icosahedral())

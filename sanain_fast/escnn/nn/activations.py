@@ -45,6 +45,8 @@ class Pointwise(Layer):
 
 
 class ReLU(Pointwise):
+    """torch's `ReLU`, on fields whose channels the group only reorders."""
+
     def __init__(self, in_type: FieldType, inplace: bool = False) -> None:
         super().__init__(in_type)
         self.inplace = inplace
@@ -60,6 +62,8 @@ class ReLU(Pointwise):
 
 
 class ELU(Pointwise):
+    """torch's `ELU`, on fields whose channels the group only reorders."""
+
     def __init__(self, in_type: FieldType, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(in_type)
         self.alpha, self.inplace = alpha, inplace
@@ -78,6 +82,8 @@ class ELU(Pointwise):
 
 
 class LeakyReLU(Pointwise):
+    """torch's `LeakyReLU`, on fields whose channels the group only reorders."""
+
     def __init__(
         self, in_type: FieldType, negative_slope: float = 0.01, inplace: bool = False
     ) -> None:

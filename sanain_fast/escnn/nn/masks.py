@@ -16,6 +16,8 @@ from sanain_fast.reference._tensors import wide
 
 
 class IdentityModule(Layer):
+    """Return the input as it is."""
+
     def __init__(self, in_type: FieldType) -> None:
         super().__init__(in_type)
 

@@ -106,6 +106,8 @@ class PointwiseMaxPool2D(WindowPool):
 
 
 class PointwiseMaxPool3D(PointwiseMaxPool2D):
+    """`PointwiseMaxPool2D` for volumes."""
+
     _dimensions = (3,)
 
 
@@ -138,6 +140,8 @@ class PointwiseMaxPoolAntialiased2D(WindowPool):
 
 
 class PointwiseMaxPoolAntialiased3D(PointwiseMaxPoolAntialiased2D):
+    """`PointwiseMaxPoolAntialiased2D` for volumes."""
+
     _dimensions = (3,)
 
 
@@ -199,6 +203,8 @@ class PointwiseAvgPool2D(WindowPool):
 
 
 class PointwiseAvgPool3D(PointwiseAvgPool2D):
+    """`PointwiseAvgPool2D` for volumes."""
+
     _dimensions = (3,)
 
 
@@ -228,6 +234,8 @@ class PointwiseAvgPoolAntialiased2D(Resizing):
 
 
 class PointwiseAvgPoolAntialiased3D(PointwiseAvgPoolAntialiased2D):
+    """`PointwiseAvgPoolAntialiased2D` for volumes."""
+
     _dimensions = (3,)
 
 
@@ -246,18 +254,26 @@ class AdaptivePool(Resizing):
 
 
 class PointwiseAdaptiveAvgPool2D(AdaptivePool):
+    """torch's average pooling of images to a given size."""
+
     _dimensions, _kind = (2,), "avg"
 
 
 class PointwiseAdaptiveAvgPool3D(AdaptivePool):
+    """torch's average pooling of volumes to a given size."""
+
     _dimensions, _kind = (3,), "avg"
 
 
 class PointwiseAdaptiveMaxPool2D(AdaptivePool):
+    """torch's max pooling of images to a given size."""
+
     _dimensions, _kind, _needs = (2,), "max", "pointwise"
 
 
 class PointwiseAdaptiveMaxPool3D(AdaptivePool):
+    """torch's max pooling of volumes to a given size."""
+
     _dimensions, _kind, _needs = (3,), "max", "pointwise"
 
 
