@@ -100,3 +100,8 @@ X = torch.zeros(2, 4, 3, 3)
 def test_a_bad_call_names_its_fault(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_blocks_that_only_copy_may_share_or_skip_channels(backend):
+    blocks = [Block("each", 3, 2), Block("each", 0, 1), Block("each", 3, 2), Block("max", 4, 2)]
+    assert_matches_reference(backend, ops.block_act, leaf(2, 7, 37, 31), plan(blocks))
