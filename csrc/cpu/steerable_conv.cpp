@@ -191,7 +191,7 @@ class Convolution {
     const Index fields = slab(part).weights().fields();
     const bool pools = call_.pool != Pool::none;
     const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
-                                : Target::of_whole(call_, maps, piece);
+                                : Target::of_whole(call_, maps, piece, layout_.gapless());
     Tile tile;
     int count = 0;
     const auto run_tile = [&](Index next) {
@@ -213,6 +213,7 @@ class Convolution {
           tile.place[count++] = place;
         }
     run_tile(tile.place[count - 1] + kLanes);
+    target.finish();
     if (pools) pool_.run(Map(maps.output, call_.halves), target, piece, fields);
   }
 

@@ -67,6 +67,9 @@ class StageLayout {
     for (int a = 0; a < 3; ++a) axes_[a] = make_axis(a);
     for (int a = 1; a < 3; ++a) grain_[a] = call.pool != Pool::none && whole()[a] > 1 ? 2 : 1;
     lay_out_rows();
+    const Index aligned = kLanes / std::gcd<Index>(pitch_, kLanes);  // rows that fill whole vectors
+    if (gapless() && aligned <= 4 && whole()[2] % aligned == 0)
+      grain_[2] = std::max(grain_[2], aligned);
     cut_into_pieces(threads);
     // A plane holds all that the last vector reads. Its dropped lanes are multiplied by zero in the
     // weights' gradient, so a NaN that an earlier call left behind the plane would spoil that.
@@ -83,6 +86,7 @@ class StageLayout {
   int turns() const { return int(taps_.size()); }
   const std::vector<Index>& taps(int turn) const { return taps_[turn]; }
   bool masks_tap(int x) const { return masks_ && axes_[2].taps[x].shift != left_; }
+  bool gapless() const { return pitch_ == call_.size_out[2]; }
   bool masks() const { return masks_; }
   Index channel_step() const { return channel_; }
   Index slice_size() const { return slice_; }
@@ -239,7 +243,8 @@ class StageLayout {
                                              phases(1) * phases(2) * pitch_);
     const Index image = all[1] * all[2] * pitch_;
     const bool rolls = phases(0) == 1 && 0 < border[1] && border[1] <= 4;
-    const Index least_rows = std::max({grain_[2], 4 * border[2], ceil_div(3 * kTile, pitch_)});
+    const Index least_rows =
+        std::max({grain_[2], 4 * border[2], ceil_div(border[2] ? 3 * kTile : 3 * kTile / 2, pitch_)});
     const Index thin = ceil_div(2 * kTile, all[2] * pitch_);
     const Extent least{ceil_div(3 * kTile, image), std::max(grain_[1], rolls ? thin : 4 * border[1]),
                        least_rows};
@@ -248,7 +253,7 @@ class StageLayout {
     const auto staged = [&](int a) { return size(a) + border[a]; };
     while (staged(0) * staged(1) * staged(2) * row > kBudget) {
       const bool images = size(0) > least[0], slices = size(1) > least[1],
-                 rows = size(2) > least[2];
+                 rows = size(2) > round_up(least[2], grain_[2]);
       if (!images && !slices && !rows) break;
       ++cuts_[images ? 0 : slices && (rolls || !rows || size(1) >= size(2)) ? 1 : 2];
     }
@@ -349,7 +354,7 @@ class StageLayout {
   std::vector<std::vector<Index>> columns_;  // the input's, or -1: [phase][position in a row]
   std::vector<std::vector<Index>> taps_;     // [turn][tap]
   Extent cuts_, piece_;
-  Extent grain_{1, 1, 1};  // a piece holds whole windows of a pool
+  Extent grain_{1, 1, 1};  // a piece holds whole windows of a pool, and whole vectors if it can
   bool masks_ = false, ring_ = false;
   bool flat_ = false;  // whether the rows follow each other as they do in the map
   Index lead_ = 0;     // the elements of a plane before its first row

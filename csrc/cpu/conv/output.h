@@ -18,12 +18,25 @@ struct Target {
   Index first;                // the first field that it holds
   Index image, plane, slice;  // the distances between images, channels and slices
   Index origin;               // of the piece's first image and slice, at the map's row 0
+  bool streams = false;       // whether whole vectors go straight to memory
 
-  static Target of_whole(const ConvCall& call, const ConvMaps& maps, const Piece& piece) {
+  // `flat` tells whether the stage's rows have no gaps between them.
+  static Target of_whole(const ConvCall& call, const ConvMaps& maps, const Piece& piece, bool flat) {
     const Index plane = volume(call.size_out), slice = plane / call.size_out[0];
     const Index image = call.groups * call.fields_out * call.form->target_size * plane;
     const Index origin = piece.first[0] * image + piece.first[1] * slice;
-    return {maps.output, maps.residual, call.halves, 0, image, plane, slice, origin};
+    // A map that the caches would not keep is written twice as fast without being fetched first.
+    const bool streams = kHasMasks && !call.halves && call.batch * image * sizeof(real) >= 16 << 20 &&
+                         std::uintptr_t(maps.output) % 64 == 0 && slice % kLanes == 0 &&
+                         piece.first[2] * call.size_out[2] % kLanes == 0 && flat;
+    return {maps.output, maps.residual, call.halves, 0, image, plane, slice, origin, streams};
+  }
+
+  // Makes what this thread has streamed visible to the others.
+  void finish() const {
+#ifdef __AVX512F__
+    if (streams) _mm_sfence();
+#endif
   }
 };
 
@@ -45,6 +58,14 @@ class Output {
   }
 
  private:
+  template <typename Stored>
+  static SANAIN_INLINE void stream(Stored* to, Vec values) {
+#ifdef __AVX512F__
+    if constexpr (std::is_same_v<Stored, real>) return _mm512_stream_ps(to, values);
+#endif
+    store_first(to, values, kLanes);
+  }
+
   template <typename Stored, int Vectors>
   __attribute__((noinline)) void write_as(const Target& target, const Tile& tile, const real* sums,
                                           real* spare, Index first) const {
@@ -54,6 +75,7 @@ class Output {
     Lanes orders[Vectors];
     Index places[Vectors];
     int counts[Vectors];
+    const bool streams = target.streams;
     bool whole = true;
     SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) {
       orders[v] = tile.windows[v]->to_map, places[v] = tile.place[v];
@@ -87,7 +109,9 @@ class Output {
           apply<false>(activation, passed, nullptr, Vectors);
           each([&](Vec& value, int v) { value = passed[v]; });
         }
-        if (whole)
+        if (whole && streams)
+          each([&](Vec& value, int v) { stream(output + at + places[v], value); });
+        else if (whole)
           each([&](Vec& value, int v) { store_first(output + at + places[v], value, kLanes); });
         else
           each([&](Vec& value, int v) { store_first(output + at + places[v], value, counts[v]); });

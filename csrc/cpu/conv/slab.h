@@ -48,7 +48,7 @@ class Slab {
     if (call_.partner) read_partner<Vectors>(w, tile, first);
     const Region region{next + (first - target.first) * size_ * target.plane, kTile,
                         fields_ * size_, target.plane};
-    Prefetcher next_tile(call_.pool == Pool::none ? target.output : nullptr,
+    Prefetcher next_tile(call_.pool == Pool::none && !target.streams ? target.output : nullptr,
                          call_.partner ? call_.partner : target.residual, target.halves, region,
                          pauses());
     const auto pause = [&] { next_tile(), ahead(); };

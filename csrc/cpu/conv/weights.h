@@ -70,11 +70,15 @@ class Matrices {
   // `weights` starts at the slab's first field, and `packed` at the chunk.
   void pack(real* packed, const real* weights, Index chunk) const {
     const auto& entries = call_.form->entries;
+    const Index step = call_.weight_step_out, ahead = weights_ahead();
     for_strips(chunk, [&](real* strip, Index at, Index field, Index number, int count) {
       for_vectors(call_.filters, [&](Index filter, int n) {
         const real* from = weights + at + filter;
         transpose(
-            [&](int o) { return load_first(from + o * call_.weight_step_out, o < count ? n : 0); },
+            [&](int o) {
+              __builtin_prefetch(from + o * step + ahead, 0, 2);
+              return load_first(from + o * step, o < count ? n : 0);
+            },
             [&](int i, Vec v) { store(strip + (filter + i) * kLanes, v); });
       });
       for (auto entry = entries.begin(); entry != entries.end();) {
@@ -83,6 +87,7 @@ class Matrices {
         while (++entry != entries.end() && std::get<2>(*entry) == row &&
                std::get<1>(*entry) == product)
           sum += real(std::get<3>(*entry)) * load(strip + std::get<0>(*entry) * kLanes);
+        __builtin_prefetch(packed + place(product, number, field + kFieldsAhead, row), 0, 2);
         store_first(packed + place(product, number, field, row), sum, count);
       }
     });
@@ -93,10 +98,12 @@ class Matrices {
 
   // The adjoint of `pack`.
   void unpack(real* weights, const real* packed, Index chunk) const {
+    const Index step = call_.weight_step_out, ahead = weights_ahead();
     for_strips(chunk, [&](real* strip, Index at, Index field, Index number, int count) {
       for (Index filter = 0; filter < call_.filters; ++filter)
         store(strip + filter * kLanes, Vec{});
       for (const auto& [filter, product, row, factor] : call_.form->entries) {
+        __builtin_prefetch(packed + place(product, number, field + kFieldsAhead, row), 0, 2);
         const Vec v = load_first(packed + place(product, number, field, row), count);
         store(strip + filter * kLanes, load(strip + filter * kLanes) + real(factor) * v);
       }
@@ -104,7 +111,8 @@ class Matrices {
         real* to = weights + at + filter;
         transpose([&](int i) { return load(strip + (filter + i) * kLanes); },
                   [&](int o, Vec v) {
-                    store_first(to + o * call_.weight_step_out, v, o < count ? n : 0);
+                    __builtin_prefetch(to + o * step + ahead, 0, 2);
+                    store_first(to + o * step, v, o < count ? n : 0);
                   });
       });
     });
@@ -134,6 +142,8 @@ class Matrices {
   }
 
  private:
+  static constexpr Index kFieldsAhead = 2;  // how far packing prefetches
+
   struct Place {
     Index offset;
     int step, rows;
@@ -149,12 +159,22 @@ class Matrices {
   template <typename Body>
   SANAIN_INLINE void for_strips(Index chunk, Body body) const {
     std::vector<Vec> strip(round_up(call_.filters, kLanes));
-    for (Index number = 0; number < strips_; ++number)
-      for (Index field = 0; field < rows_.fields_in(chunk); ++field)
-        body(reinterpret_cast<real*>(strip.data()),
-             number * kLanes * call_.weight_step_out +
-                 (chunk * rows_.chunk_fields() + field) * call_.weight_step_in,
-             field, number, int(std::min<Index>(kLanes, fields_ - number * kLanes)));
+    const Index fields = rows_.fields_in(chunk);
+    for (Index i = 0; i < fields * strips_; ++i) {  // in the weights' own order
+      const Index number = transposed() ? i % strips_ : i / fields;
+      const Index field = transposed() ? i / strips_ : i % fields;
+      body(reinterpret_cast<real*>(strip.data()),
+           number * kLanes * call_.weight_step_out +
+               (chunk * rows_.chunk_fields() + field) * call_.weight_step_in,
+           field, number, int(std::min<Index>(kLanes, fields_ - number * kLanes)));
+    }
+  }
+
+  bool transposed() const { return call_.weight_step_in > call_.weight_step_out; }
+
+  // From a strip's weights to those of one that comes a little later.
+  Index weights_ahead() const {
+    return transposed() ? call_.weight_step_in : kLanes * call_.weight_step_out;
   }
 
   const ConvCall& call_;

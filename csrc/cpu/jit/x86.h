@@ -183,9 +183,11 @@ class Compiler {
 
   // An operand that may be in memory. It is left there if a register would not keep it for long.
   Operand anywhere(Value value) {
-    const bool in_memory = states_[value].held == kNone &&
-                           next_use(value, 1) >= needed_at(least_needed()) &&
-                           (kVectorBytes == 64 || steps_[value].op != Op::constant);
+    constexpr int kSoon = 64;  // a constant that is needed later than this would only push sums out
+    const bool constant = steps_[value].op == Op::constant;
+    const bool idle = next_use(value, 1) >= needed_at(least_needed()) ||
+                      (constant && next_use(value, 3) > now_ + kSoon);
+    const bool in_memory = states_[value].held == kNone && idle && (kVectorBytes == 64 || !constant);
     return in_memory ? memory_of(value) : Operand{in_register(value)};
   }
 

@@ -66,7 +66,7 @@ class _Estimate(NamedTuple):
 @cached
 def _cheapest(basis: Basis, fields_in: int, fields_out: int, output: bool, lanes: int) -> _Estimate:
     """Choose between four and three multiplies a complex product."""
-    options = [None, forms.three_multiplies] if fields_out >= 8 else [None]
+    options = [None, forms.three_multiplies] if fields_out > 4 else [None]
     costs = (
         _Estimate(
             derive, forms.cost(tables(basis, derive).form, fields_in, fields_out, output, lanes)

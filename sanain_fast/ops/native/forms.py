@@ -184,30 +184,30 @@ def mixing_adjoint(form: HarmonicForm) -> HarmonicForm:
 def cost(
     form: HarmonicForm, fields_in: int, fields_out: int, output: bool, grad_lanes: int = 0
 ) -> float:
-    """Estimate the instructions of a call for one vector of pixels.
+    """Estimate the cycles of a call for one vector of pixels.
 
     Args:
         output: whether the call computes its output.
         grad_lanes: a vector's width, if it computes the weights' gradient.
     """
 
-    def transform(matrix: Array) -> float:
+    def moving(matrix: Array, channels: int) -> float:
+        """A field's way between a map and its irreps."""
         identity = np.array_equal(matrix, np.eye(len(matrix)))
-        return 0 if identity else 2.0 * np.count_nonzero(abs(matrix) > 1e-14) + 3 * len(matrix)
+        transform = 0 if identity else np.count_nonzero(abs(matrix) > 1e-14) / 4 + 2 * len(matrix)
+        return 10 + 10 * channels + transform
 
     taps, axes = form.stencils[0].size, form.stencils.ndim - 1
     filtered = {term[:2] for row in form.rows for term in row if term.stencil != OTHER_ROW}
-    reading = 10 * form.analyse.shape[1] + transform(form.analyse)
-    folding = len({component for component, _ in filtered}) * ((1 + axes) * taps + 6)
-    stencils = len(filtered) * (taps / 2**axes + 6)
-    sums = sum(2 * len(row) + 5 for row in form.rows if len(row) > 1)
-    writing = 10 * len(form.synthesise) + transform(form.synthesise)
-    total = fields_in * (reading + folding + stencils + sums)
+    folding = 0.8 * taps * len({component for component, _ in filtered})
+    stencils = 0.8 * len(filtered) * taps / 2**axes
+    reading = moving(form.analyse, form.analyse.shape[1])
+    writing = moving(form.synthesise, len(form.synthesise)) + 2 * form.synthesise.shape[1]
+    total = fields_in * (reading + folding + stencils + 2.2 * len(form.rows))
     if output:
-        total += fields_out * (writing + 1.5 * fields_in * form.multiplies)
+        total += fields_out * (writing + 0.6 * fields_in * form.multiplies)
     if grad_lanes:
-        columns = (-(-p * fields_out // grad_lanes) * grad_lanes for p, _ in form.blocks)
-        padded = sum(width * rows for width, (_, rows) in zip(columns, form.blocks, strict=True))
-        products = min(1.5 * padded, 4 * fields_out * form.multiplies)
-        total += fields_out * (writing + 6 * form.synthesise.shape[1]) + fields_in * products
+        least = min(grad_lanes, 4)  # the fewest columns that a vector holds
+        padded = sum(-(-p * fields_out // least) * least * rows for p, rows in form.blocks)
+        total += fields_out * writing + fields_in * min(0.7 * padded, fields_out * form.multiplies)
     return total

@@ -49,7 +49,7 @@ def test_complex_products_take_three_multiplies(variant, derived, field, k, befo
 @pytest.mark.parametrize(
     "layer",
     [
-        dict(source="C8.trivial", target=C8, fields=(3, 9), size=(15, 18), k=7, padding=3),
+        dict(source="C8.trivial", target=C8, fields=(3, 20), size=(15, 18), k=7, padding=3),
         dict(source="O.trivial", target=CUBE, fields=(1, 2), size=(5, 6, 7), k=3, padding=1),
         dict(source=C8, target=C8, fields=(3, 40), size=(10, 9), k=3, stride=2, padding=1),
         dict(source=SO2, target=SO2, fields=(2, 40), size=(9, 11), k=3, stride=[3, 2], dilation=2),
@@ -125,6 +125,16 @@ def test_rows_that_run_on_and_slices_in_a_ring(variant, threads, seed):
         assert_matches_reference("native", OP, *arguments(field, field, fields, size, **layer))
     finally:
         native.use_machine_code(True)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (36, 56), (30, 40), (51, 37)])
+@torch.no_grad()
+def test_a_large_output_is_written_past_the_caches(size):
+    batch = 2**24 // (4 * 64 * size[0] * size[1]) + 1
+    x, *rest = arguments("C8.trivial", C8, (1, 8), size, 3, padding=1, batch=batch)
+    with running_on("native"):
+        whole, parts = OP(x, *rest), [OP(part, *rest) for part in x.chunk(2)]
+    assert torch.equal(whole, torch.cat(parts))
 
 
 @pytest.mark.parametrize("case", ["lift", "3x3", "1x1 wide", "one pixel", "3D stride"])
