@@ -24,6 +24,7 @@ foreach_add_ = torch._foreach_add_
 foreach_copy_ = torch._foreach_copy_
 foreach_lerp_ = torch._foreach_lerp_
 foreach_mul = torch._foreach_mul
+fused_adam_, fused_adamw_ = torch._fused_adam_, torch._fused_adamw_
 in_torch_func = torch._C._are_functorch_transforms_active  # such as `vmap` or `grad`
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 dispatch_modes = _python_dispatch._get_current_dispatch_mode_stack

@@ -27,6 +27,16 @@ DRAWS = 16
 Transform = Callable[[Tensor, Tensor], Tensor]
 
 
+def cut(indices: Indices, size: int) -> list[Indices]:
+    """Cut into batches of this size. The last may be smaller."""
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def draws_for(indices: Indices, key: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return [samples, DRAWS] from U[0, 1). A sample's depend only on its index and the key."""
+    return np.stack([np.random.default_rng([index, *key]).random(DRAWS) for index in indices])
+
+
 def chosen(values: Any, indices: Indices) -> Any:
     """Return some entries of a column that has one for each sample, or is None."""
     if isinstance(values, np.ndarray | Tensor):
@@ -87,12 +97,19 @@ class Split:
         """Return the split, prepared to give many batches."""
         return self
 
+    def inputs(self, indices: Indices) -> Tensor:
+        """Return the samples as they are read, before any transform."""
+        return torch.stack([self.read(self.items[index]) for index in indices])
+
+    def listed(self, order: int | Sequence[Indices]) -> Sequence[Indices]:
+        """Return the batches that `order` lists or, given a batch size, all samples in turn."""
+        return cut(np.arange(len(self)), order) if isinstance(order, int) else order
+
     def batch(self, indices: Indices, key: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
         """Return inputs and labels. Each `key` gives the transform other random numbers."""
-        x = torch.stack([self.read(self.items[index]) for index in indices])
+        x = self.inputs(indices)
         if self.transform is not None:
-            draws = [np.random.default_rng([index, *key]).random(DRAWS) for index in indices]
-            x = self.transform(x, torch.from_numpy(np.stack(draws)).float())
+            x = self.transform(x, torch.from_numpy(draws_for(indices, key)).float())
         if self.finish is not None:
             x = self.finish(x)
         labels = torch.as_tensor(self.labels[indices])
@@ -105,13 +122,11 @@ class Split:
         key: tuple[int, ...] = (),
         workers: int | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the batches that `order` lists or, given a batch size, all samples in turn."""
-        if isinstance(order, int):
-            order = np.split(np.arange(len(self)), range(order, len(self), order))
+        """Yield the `listed` batches."""
         if workers is None:
             workers = min(8, (os.cpu_count() or 1) // 2) if self.streams else 0
         loader = DataLoader(
-            _Batches(self, order, key),
+            _Batches(self, self.listed(order), key),
             batch_size=None,
             num_workers=workers,
             pin_memory=torch.device(device).type == "cuda",

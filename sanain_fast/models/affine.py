@@ -3,10 +3,11 @@
 from itertools import combinations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast._checks import one_of
+from sanain_fast.ops.affine_warp import affine_warp, from_xyz
+from sanain_fast.reference._tensors import split_axis, wide
 
 _SQUARINGS = 5
 
@@ -59,14 +60,12 @@ def warp(x: Tensor, matrices: Tensor, fill: str = "zeros") -> Tensor:
     p = (x, y[, z], 1) runs from -1 to 1 along the longest side, so rotations stay rigid on an
     oblong image.
     """
-    sizes = x.shape[:1:-1]
-    if min(sizes) < max(sizes):
-        extent = matrices.new_tensor([size / max(sizes) for size in sizes] + [1])
-        matrices = matrices * extent / extent[:, None]
-    with torch.autocast(x.device.type, enabled=False):  # half precision would blur the grid
-        grid = F.affine_grid(matrices[:, :-1], list(x.shape), align_corners=False)
-        around = "reflection" if fill == "reflect" else fill
-        return F.grid_sample(x.to(grid.dtype), grid, "bilinear", around, False).to(x.dtype)
+    return affine_warp(x, _in_pixels(matrices, x)[None], padding=fill)
+
+
+def _in_pixels(matrices: Tensor, x: Tensor) -> Tensor:
+    rows = matrices[:, :-1].to(wide(x.dtype))
+    return from_xyz(rows[..., :-1], rows[..., -1] * (max(x.shape[2:]) / 2))
 
 
 def warped_copies(x: Tensor, coefficients: Tensor, basis: Tensor) -> Tensor:
@@ -75,4 +74,4 @@ def warped_copies(x: Tensor, coefficients: Tensor, basis: Tensor) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
         precise = torch.promote_types(logarithms.dtype, torch.float32)
         matrices = exponential(logarithms.to(precise))
-    return warp(x.expand(coefficients.shape[0], *x.shape).flatten(0, 1), matrices)
+    return affine_warp(x, split_axis(_in_pixels(matrices, x), 0, coefficients.shape[:2]))

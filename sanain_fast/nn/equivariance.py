@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sanain_fast import ops
 from sanain_fast.nn.layer import SteerableLayer, field_type
 from sanain_fast.nn.typed_tensors import call_on_tensor
 from sanain_fast.ops.core import checks
@@ -128,6 +129,4 @@ def moved(x: Tensor, field: Representation, motion: Array) -> Tensor:
     if np.allclose(turn, turn.round()):
         x = x.permute(0, 1, *(2 + np.abs(turn).argmax(1)).tolist())
         return x.flip((2 + np.flatnonzero(turn.sum(1) < 0)).tolist())
-    origins = _positions(x) @ x.new_tensor(turn, dtype=wide(x.dtype))
-    grid = (2 * origins / origins.new_tensor(x.shape[2:])).flip(-1).expand(len(x), *origins.shape)
-    return F.grid_sample(x.to(grid.dtype), grid, align_corners=False).to(x.dtype)
+    return ops.affine_warp(x, F.pad(x.new_tensor(turn.T, dtype=wide(x.dtype)), (0, 1))[None, None])

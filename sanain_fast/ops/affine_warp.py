@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sanain_fast._checks import one_of
@@ -39,6 +40,11 @@ def affine_warp(
         [copies * batch, channels, *size], with the whole batch of each copy together.
     """
     return _call(x, matrices, size, antialias, padding)
+
+
+def from_xyz(linear: Tensor, shift: Tensor) -> Tensor:
+    """Return the matrices of maps that are written for (x, y[, z]), the last axis first."""
+    return torch.cat([linear.flip(-1), shift[..., None]], -1).flip(-2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from sanain_fast.runs.methods import Batches, Method
 
 
 class _OnPlainCNN(Method):
-    capturable = False  # the warp of an oblong input copies from the host
+    capturable = False  # their steps have not been checked as graphs
 
     def cnn(self, batch_norm: bool = True) -> nn.Module:
         if self.settings.fusion or self.settings.backbone == "net-k" or self.settings.pretrained:

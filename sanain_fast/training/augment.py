@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sanain_fast.data.preprocess.canvas import ink_level
 from sanain_fast.data.sources.distortions import rotations, shifted
+from sanain_fast.ops.affine_warp import affine_warp, from_xyz
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
 from sanain_fast.steerable.groups import group_named
@@ -50,11 +51,12 @@ def _turns(x: Tensor, tilt: float | None) -> Tensor:
 
 def _ink(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the centre and half sides of the box around each sample's content, on (x, y, z)."""
-    size = x.abs().amax(1)
-    ink = size >= ink_level(size.amax(tuple(range(1, size.ndim)), keepdim=True))
+    size, axes = x.abs(), range(1, x.ndim)
+    profiles = [size.amax([other for other in axes if other != axis]) for axis in axes[:0:-1]]
+    level = ink_level(profiles[0].amax(1, keepdim=True))
     low, high = [], []
-    for axis in reversed(range(1, ink.ndim)):
-        line = ink.movedim(axis, 1).flatten(2).any(2).to(x.dtype)
+    for profile in profiles:
+        line = (profile >= level).to(x.dtype)
         low.append(line.argmax(1) - line.shape[1] / 2)
         high.append(line.shape[1] / 2 - line.flip(1).argmax(1))
     lows, highs = torch.stack(low, 1).to(x.dtype), torch.stack(high, 1).to(x.dtype)
@@ -103,7 +105,7 @@ class Augmentation:
             x = _erased(x, settings.erase)
         if light := settings.augment * task.relighting:
             gain, offset = light * _uniform(x, 2, *[1] * (x.ndim - 1)).transpose(0, 1)
-            x = x * gain.exp() + offset
+            x = torch.addcmul(offset, x, gain.exp())
         return x, target
 
     def _draw(self, x: Tensor, mirrors: bool, rescales: bool) -> Callable[[Tensor], Tensor]:
@@ -128,10 +130,5 @@ class Augmentation:
             shift = _uniform(x, ndim) * torch.maximum((self.sides - self.cropped) / 2, least)
         spare = (self.sides - self.cropped) / 2
         shift = (shift + spare).round() - spare  # from pixel centres to pixel centres
-        theta = torch.cat([linear * self.cropped, 2 * shift[..., None]], 2) / self.sides[:, None]
-        return partial(
-            F.grid_sample,
-            grid=F.affine_grid(theta, [len(x), 1, *self.output], align_corners=False),
-            padding_mode="reflection" if settings.fill == "reflect" else "zeros",
-            align_corners=False,
-        )
+        matrices = from_xyz(linear, shift)[None]
+        return partial(affine_warp, matrices=matrices, size=self.output, padding=settings.fill)

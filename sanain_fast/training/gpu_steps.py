@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from sanain_fast._torch_private import foreach_copy_
 from sanain_fast.data.dataset import Indices, Split
 from sanain_fast.training.replay import Replay
-from sanain_fast.training.resident import Resident, kept_on
+from sanain_fast.training.resident import Resident
 from sanain_fast.training.world import World
 
 
@@ -37,7 +37,6 @@ class GpuSteps:
         gc.collect()  # an earlier fold's or trial's graphs and data still take up the device
         self.objective, self.differentiate, self.update = objective, differentiate, update
         self.world, self.workers, self.capturable = world, workers, capturable
-        self.kept: list[tuple[Split, Split]] = []
         self.split: Split | None = None  # the one that the graph reads
         self.bucket = torch.empty(0)  # all the gradients, with several processes
         self.gradients: dict[Tensor, Tensor] = {}  # each parameter's part of it
@@ -57,25 +56,12 @@ class GpuSteps:
             self.world.warn(f"the training step is slower without a CUDA graph, but {reason}")
         self.capturable = False
 
-    def resident(self, split: Split) -> Split:
-        """Return the split as it is kept on the device, if it can be."""
-        for given, kept in self.kept:
-            if given is split:
-                return kept
-        self.kept.append((split, kept_on(self.world.device, split, self.workers)))
-        return self.kept[-1][1]
-
-    def relabel(self, split: Split) -> None:
-        """Bring the device's copy of the labels up to date, where the graph reads them."""
-        if isinstance(kept := self.resident(split), Resident):
-            kept.store.relabel(split.labels)
-
     def supply(
         self, split: Split, order: Sequence[Indices], key: tuple[int, ...]
     ) -> Iterator[Sequence[Tensor]]:
         """Yield what each step must be given: where its batch lies, or else the batch."""
-        if self.resident(split) is not self.split:
-            self.split = self.resident(split)
+        if split is not self.split:
+            self.split = split
             self.forget()
         if isinstance(self.split, Resident):
             store = self.split.store

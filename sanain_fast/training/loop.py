@@ -2,6 +2,8 @@
 
 Every random number is a function of the seed, the epoch and the sample or the process. That is
 all the random state there is, so a resumed run repeats an unbroken one.
+
+A sweep goes once through the data. A pass takes a batch, or a part of one, through the model.
 """
 
 import math
@@ -16,7 +18,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sanain_fast._torch_private import foreach_lerp_
-from sanain_fast.data.dataset import Indices, Split
+from sanain_fast.data.dataset import Indices, Split, cut
 from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
@@ -25,10 +27,14 @@ from sanain_fast.training import norms, optimizers, pace
 from sanain_fast.training.augment import Augmentation
 from sanain_fast.training.gpu_steps import GpuSteps
 from sanain_fast.training.guessing import Guesses
+from sanain_fast.training.resident import Resident, in_memory, kept_on
 from sanain_fast.training.step import Step, parts
 from sanain_fast.training.world import World
 
 _GPU_STEPS_BETWEEN_READS = 50  # reading the loss makes the host wait
+# Without a GPU, so many batches are built and augmented together, if they hold at most so many
+# values. Each call then has work for every core, and its cost in Python is shared.
+_BATCHES_TOGETHER, _VALUES_TOGETHER = 16, 2**20
 _NORM_SHARE, _NORM_SAMPLES = 0.25, (128, 512)  # of an epoch, within these bounds
 _FIXED_NORMS_AFTER = 0.6  # of the epochs
 
@@ -65,7 +71,7 @@ class Trainer:
             )
         self.steps_per_epoch = self.epoch_size // (self.batch_size * world.size)
         on_gpu = world.device.type == "cuda"
-        self.optimizer = optimizers.create(method, fused=on_gpu)
+        self.optimizer = optimizers.create(method, world.device)
         objective: torch.nn.Module = part or method
         self.gpu: GpuSteps | None = None
         if on_gpu:
@@ -73,7 +79,12 @@ class Trainer:
             # Norms that span the processes talk to each other in the middle of a pass.
             capturable = method.capturable and not (self.settings.sync_norm and world.size > 1)
             self.gpu = GpuSteps(
-                objective, self._differentiate, self._update, world, workers, capturable
+                objective,
+                lambda *batch: self._differentiate(*self._augmented(*batch)),
+                self._update,
+                world,
+                workers,
+                capturable,
             )
         else:
             objective = world.wrap(objective)
@@ -81,12 +92,15 @@ class Trainer:
         self.step = Step(objective, self.task.batch_score, world.device, *options)
         self.totals = torch.zeros(3, device=world.device)  # of the epoch's steps so far
         self.scored: list[Split] = []
+        self.kept: list[tuple[Split, Split]] = []
         self.pass_size = min(self.batch_size, self.settings.micro_batch or self.batch_size)
         if self.settings.sync_norm and world.size > 1:
             # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
             # parameters and buffers stay the same objects.
             torch.nn.SyncBatchNorm.convert_sync_batchnorm(method)
-        self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else 1
+        values = self.batch_size * math.prod(method.shape)
+        self.together = min(max(_VALUES_TOGETHER // values, 1), _BATCHES_TOGETHER)
+        self.read_every = _GPU_STEPS_BETWEEN_READS if on_gpu else self.together
         self.augmentation = Augmentation(self.settings, method.shape, world.device)
         self.means: list[Tensor] = []  # of the parameters over the last epoch, with `average`
         self.calls: Collection[tuple[str, str]] = ()  # (op, backend) of a training step
@@ -113,12 +127,12 @@ class Trainer:
         if count := self.settings.tune_samples:
             chosen = np.random.default_rng([self.settings.seed, epoch, 1]).permutation(chosen)
             chosen = chosen[:count]
-        return np.split(chosen, range(self.pass_size, len(chosen), self.pass_size))
+        return cut(chosen, self.pass_size)
 
-    def _passes(
+    def _sweeps(
         self, epoch: int, split: Split, steps: int
     ) -> Iterator[tuple[list[Indices], tuple[int, ...]]]:
-        """Yield the order and the key of each pass over the data, for so many steps."""
+        """Yield the order and the key of each sweep that so many steps take."""
         for first in range(0, steps, self.steps_per_epoch):
             key = (self.settings.seed, epoch, *[2, first] * bool(first))
             yield self._order(key, split.labels)[: steps - first], key
@@ -127,28 +141,48 @@ class Trainer:
         """Return what the trained part of the model is given of a split."""
         return split
 
+    def _resident(self, split: Split) -> Split:
+        """Return the split as it is kept on the GPU or in memory, if it can be."""
+        for given, kept in self.kept:
+            if given is split:
+                return kept
+        if self.gpu:
+            kept = kept_on(self.world.device, split, self.workers)
+        else:
+            kept = split if self.workers else in_memory(split)
+        self.kept.append((split, kept))
+        return kept
+
     def _batches(self, epoch: int, split: Split, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
-        split = self.gpu.resident(split) if self.gpu else split
-        for order, key in self._passes(epoch, split, steps):
+        split = self._resident(split)
+        for order, key in self._sweeps(epoch, split, steps):
             yield from split.batches(order, self.world.device, key, self.workers)
 
     def _supply(self, epoch: int, split: Split, steps: int) -> Iterator[Sequence[Tensor]]:
-        if self.gpu is None:
-            yield from self._batches(epoch, split, steps)
-        else:
-            for order, key in self._passes(epoch, split, steps):
+        """Yield what each step is given. Without a GPU, that is an augmented batch."""
+        split, size = self._resident(split), self.batch_size
+        for order, key in self._sweeps(epoch, split, steps):
+            if self.gpu:
                 yield from self.gpu.supply(split, order, key)
+                continue
+            groups = cut(np.concatenate(order), self.together * size)
+            for group in split.batches(groups, self.world.device, key, self.workers):
+                x, target = self._augmented(*group)
+                yield from zip(x.split(size), target.split(size), strict=True)
 
     def _differentiate(self, x: Tensor, target: Tensor) -> None:
         with backends.record() as calls:
-            self.totals += self.step(*self._augmented(x, target))
+            self.totals += self.step(x, target)
         self.calls = calls
 
     def _update(self, factor: float | Tensor) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = factor * group["peak_lr"]
-        self.step.scaler.step(self.optimizer)
-        self.step.scaler.update()
+        if self.world.device.type == "cpu" and not self.step.scaler.is_enabled():
+            optimizers.step_on_cpu(self.optimizer)
+        else:
+            self.step.scaler.step(self.optimizer)
+            self.step.scaler.update()
 
     def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         return self.augmentation(x, target, self.task)
@@ -184,8 +218,8 @@ class Trainer:
                 self.gpu.forget()
         self.totals.zero_()
         inputs = self._inputs(split)
-        if self.gpu and self.guesses:
-            self.gpu.relabel(inputs)
+        if self.guesses and isinstance(kept := self._resident(inputs), Resident):
+            kept.store.relabel(inputs.labels)  # where the graph reads them
         for done, given in enumerate(self._supply(epoch, inputs, steps), 1):
             factor = optimizers.rate_factor(self.settings, (epoch - 1) * steps + done - 1, steps)
             if self.gpu:
@@ -243,8 +277,7 @@ class Trainer:
     def _share(self, split: Split, some: Indices | None = None) -> list[Indices]:
         """Return the batches in which this process goes through its part of a split."""
         shares = np.array_split(np.arange(len(split)) if some is None else some, self.world.size)
-        share = shares[self.world.rank]
-        return [share[at : at + self.pass_size] for at in range(0, len(share), self.pass_size)]
+        return cut(shares[self.world.rank], self.pass_size)
 
     @torch.no_grad()
     def described(self, split: Split, some: Indices) -> tuple[Tensor, Tensor]:
@@ -252,7 +285,7 @@ class Trainer:
         world, model = self.world, self.method.model.eval()
         reader, rows = EmbeddingReader(model), [torch.empty(0)]
         seed_torch(self.settings.seed)
-        split = self.gpu.resident(split) if self.gpu else split
+        split = self._resident(split)
         for x, _ in split.batches(self._share(split, some), world.device, workers=self.workers):
             with reader.watching():
                 outputs = model(x).float()
@@ -264,9 +297,9 @@ class Trainer:
         """Return what the task keeps of every sample's outputs, each computed by one process."""
         world, order = self.world, self._share(split)
         seed_torch(self.settings.seed)  # for methods that draw in eval mode too
-        if self.gpu and not self.task.dense:
+        if not self.task.dense:
             if any(split is each for each in self.scored):  # so it is scored after each epoch
-                split = self.gpu.resident(split)
+                split = self._resident(split)
             else:
                 self.scored.append(split)
         assess = partial(self.task.assess, self.method.model, split, order, world.device)

@@ -2,13 +2,16 @@
 
 import math
 import warnings
+from typing import Any
 
 import torch
-from torch import optim
+from torch import Tensor, optim
 
+from sanain_fast._torch_private import foreach_add_, fused_adam_, fused_adamw_
 from sanain_fast.runs.methods import Method
 from sanain_fast.runs.settings import LARGEST, OptimizerSettings
 
+_ADAM_STATE = "exp_avg", "exp_avg_sq", "step"
 _WARM_UP = 0.05  # of all steps
 
 
@@ -17,8 +20,8 @@ def _decays(settings: OptimizerSettings, epochs_done: int) -> int:
     return regular + sum(epochs_done >= milestone for milestone in settings.decay_at)
 
 
-def create(method: Method, fused: bool) -> optim.Optimizer:
-    """With `fused`, its step can be captured as a CUDA graph, and its rate can be a tensor."""
+def create(method: Method, device: torch.device) -> optim.Optimizer:
+    """On a GPU, its step can be captured as a CUDA graph, and its rate can be a tensor."""
     settings, groups = method.settings, method.parameter_groups()
     decays = _decays(settings, settings.epochs - 1) if settings.schedule == "step" else 0
     if decays and settings.decay_factor > LARGEST[float] ** (1 / decays):
@@ -28,7 +31,8 @@ def create(method: Method, fused: bool) -> optim.Optimizer:
         )
     for group in groups:
         group["peak_lr"] = group.setdefault("lr", settings.learning_rate)
-    decay = settings.weight_decay
+    decay, on_gpu = settings.weight_decay, device.type == "cuda"
+    fused = on_gpu or device.type == "cpu"
     if settings.optimizer == "sgd":
         sgd = optim.SGD(
             groups, momentum=0.9, nesterov=True, weight_decay=decay, fused=fused, foreach=not fused
@@ -37,14 +41,39 @@ def create(method: Method, fused: bool) -> optim.Optimizer:
             for each in (each for group in groups for each in group["params"]):
                 sgd.state[each]["momentum_buffer"] = torch.zeros_like(each)
         return sgd
-    if fused:  # the first steps are eager
+    if on_gpu:  # the first steps are eager
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if settings.optimizer == "rmsprop":
         return optim.RMSprop(
-            groups, alpha=0.9, eps=1e-7, weight_decay=decay, foreach=True, capturable=fused
+            groups, alpha=0.9, eps=1e-7, weight_decay=decay, foreach=True, capturable=on_gpu
         )
     kind = optim.AdamW if settings.optimizer == "adamw" else optim.Adam
-    return kind(groups, weight_decay=decay, fused=fused, foreach=not fused, capturable=fused)
+    return kind(groups, weight_decay=decay, fused=fused, foreach=not fused, capturable=on_gpu)
+
+
+def step_on_cpu(optimizer: optim.Optimizer) -> None:
+    """`optimizer.step()`. It calls Adam's kernel itself, as torch's wrapping takes as long."""
+    groups = optimizer.param_groups
+    trained = [[each for each in group["params"] if each.grad is not None] for group in groups]
+    states = [[optimizer.state[each] for each in some] for some in trained]
+    if not (isinstance(optimizer, optim.Adam) and all(map(all, states))):
+        optimizer.step()  # which also makes the first state
+    else:
+        for group, some, state in zip(groups, trained, states, strict=True):
+            if some:
+                _adam(group, some, state)
+    for some in trained:  # the fused kernels leave no sign that the weights have changed
+        torch.autograd.graph.increment_version(some)
+
+
+def _adam(group: dict[str, Any], parameters: list[Tensor], states: list[dict[str, Tensor]]) -> None:
+    means, squares, steps = ([each[key] for each in states] for key in _ADAM_STATE)
+    grads = [each.grad for each in parameters if each.grad is not None]
+    options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    options["beta1"], options["beta2"] = group["betas"]
+    foreach_add_(steps, 1)
+    kernel = fused_adamw_ if group["decoupled_weight_decay"] else fused_adam_
+    kernel(parameters, grads, means, squares, [], steps, **options)
 
 
 def rate_factor(settings: OptimizerSettings, step: int, steps_per_epoch: int) -> float:

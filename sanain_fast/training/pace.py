@@ -94,9 +94,9 @@ class Pace:
         share = (self.deadline - closing - clock()) / epochs_left - self.between
         return min(self.world.gather(max(1, math.floor(share / self.costs.step))))
 
-    def probes(self, passes: int) -> int:
-        """Return how many samples the report can pass through the model so many times."""
-        return math.floor(self.report_seconds / (passes * self.costs.sample))
+    def probes(self, variants: int) -> int:
+        """Return for how many samples the report has time to predict so many variants."""
+        return math.floor(self.report_seconds / (variants * self.costs.sample))
 
     def learn(self, steps: int, stepping: float, validating: float, whole: float) -> None:
         """Take the seconds of an epoch's steps, of its validation, and of all of it."""

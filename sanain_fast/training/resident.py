@@ -1,20 +1,26 @@
-"""Splits that stay on a GPU. The host then only says where each batch lies."""
+"""Splits that stay where they are trained on.
+
+On a GPU, the host then only says where each batch lies. On a CPU, no sample is read twice.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data.dataset import Indices, Split
+from sanain_fast.data.dataset import Indices, Split, draws_for
 from sanain_fast.data.masks.legend import UNLABELLED
 from sanain_fast.data.masks.patches import MaskSplit, one_hot
 from sanain_fast.tasks.task import Labels
 
 _SHARE = 0.25  # of the free memory, for each split
+_MOST_IN_MEMORY = 2**28  # bytes, for each split on a CPU
 _UPLOAD = 64  # samples at a time
 
 
@@ -74,10 +80,8 @@ class _Patches(Store):
 
     def places(self, indices: Indices, key: tuple[int, ...]) -> Tensor:
         numbers = indices % len(self.outlines)
-        starts = []
-        for number, index in zip(numbers.tolist(), indices, strict=True):
-            sides, spots = self.outlines[number]
-            starts.append(self.split.start(sides, spots, np.random.default_rng([index, *key])))
+        sides, spots = zip(*(self.outlines[number] for number in numbers.tolist()), strict=True)
+        starts = self.split.starts(np.stack(sides), spots, draws_for(indices, key))
         return torch.from_numpy(np.column_stack([numbers, starts]))
 
     def gather(self, places: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,9 +113,7 @@ class Resident(Split):
         key: tuple[int, ...] = (),
         workers: int | None = None,
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        if isinstance(order, int):
-            order = np.split(np.arange(len(self)), range(order, len(self), order))
-        for indices in order:
+        for indices in self.listed(order):
             places = self.store.places(indices, key).pin_memory()
             yield self.store.gather(places.to(device, non_blocking=True))
 
@@ -128,4 +130,35 @@ def kept_on(device: torch.device, split: Split, workers: int | None) -> Split:
         store = _Patches(split, device) if pixels * (4 * split.read.channels + 1) <= room else None
     if store is None:
         return split
-    return Resident(**{each.name: getattr(split, each.name) for each in fields(Split)}, store=store)
+    return Resident(**_columns(split), store=store)
+
+
+def _columns(split: Split) -> dict[str, Any]:
+    return {each.name: getattr(split, each.name) for each in fields(Split)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Remembered(Split):
+    """A split that keeps each sample in `kept` once it has been read."""
+
+    kept: Tensor
+    known: NDArray[np.bool_]
+
+    def inputs(self, indices: Indices) -> Tensor:
+        if len(new := np.unique(indices[~self.known[indices]])):
+            self.kept[new], self.known[new] = super().inputs(new), True
+        return self.kept.index_select(0, torch.from_numpy(indices))
+
+
+def in_memory(split: Split) -> Split:
+    """Return a split that gives the same batches on the CPU with less work, unless it is large."""
+    if type(split) is Split and not split.streams:  # worker processes could share nothing
+        first = split.inputs(np.arange(1))
+        if len(split) * first.nbytes <= _MOST_IN_MEMORY:
+            kept, known = first.new_empty(len(split), *first.shape[1:]), np.zeros(len(split), bool)
+            return _Remembered(**_columns(split), kept=kept, known=known)
+    elif type(split) is MaskSplit and split.shelf is not None:
+        numbers = range(len(split))
+        if sum(each.nbytes for n in numbers for each in split.sample(n)) <= _MOST_IN_MEMORY:
+            return replace(split, shelf=[each.copy() for n in numbers for each in split.sample(n)])
+    return split

@@ -48,6 +48,7 @@ class Step:
         precision: str | None = None,
     ) -> None:
         self.objective, self.score, self.micro_batch = objective, score, micro_batch
+        self.parameters = list(objective.parameters())
         self.device, self.dtype = device, type_for(precision, device)
         self.scaler = torch.amp.GradScaler(
             device.type,
@@ -63,16 +64,17 @@ class Step:
         )
 
     def __call__(self, x: Tensor, target: Tensor) -> Tensor:
-        self.objective.zero_grad()
+        for parameter in self.parameters:  # `zero_grad` would search every module for them
+            parameter.grad = None
         if not 0 < self.micro_batch < len(x):
-            return self._pass(x, target, 1)
+            return self._pass(x, target)
         each = parts(x, target, self.micro_batch)
         return torch.stack([self._pass(*part, len(part[0]) / len(x)) for part in each]).sum(0)
 
-    def _pass(self, x: Tensor, target: Tensor, share: float) -> Tensor:
+    def _pass(self, x: Tensor, target: Tensor, share: float = 1) -> Tensor:
         with self.precision():
             loss, outputs = self.objective(x, target)
-        self.scaler.scale(share * loss).backward()
+        self.scaler.scale(loss if share == 1 else share * loss).backward()
         score = self.score(outputs.detach(), target).float()
-        scored = ~score.isnan()
-        return share * torch.stack([loss.detach().float(), score.where(scored, 0), scored.float()])
+        found = torch.stack([loss.detach().float(), score.nansum(), score == score])
+        return found if share == 1 else share * found

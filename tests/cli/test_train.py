@@ -79,7 +79,8 @@ def test_the_kept_model_is_the_best_on_validation_data(tmp_path):
     x, y = spots(24)  # learning makes it worse on validation data, and better on test data
     np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_val=x, y_val=1 - y, x_test=x, y_test=y)
     run = tmp_path / "run"
-    succeeds("train", "--data", tmp_path / "d.npz", "--out", run, "--epochs", 8, *QUICK)
+    flags = "--epochs", 8, "--label-smoothing", 0, *QUICK  # smoothing would make it less sure again
+    succeeds("train", "--data", tmp_path / "d.npz", "--out", run, *flags)
     history = np.genfromtxt(run / "history.csv", delimiter=",", names=True)
     best = np.sort(history, order=["val_error", "val_loss"])[0]
     metrics = json.loads((run / "metrics.json").read_text())
@@ -164,7 +165,7 @@ def test_the_range_gets_no_weight_decay(name):
     before = {name: value.clone() for name, value in method.named_parameters()}
     for parameter in method.parameters():
         parameter.grad = torch.zeros_like(parameter)
-    optimizers.create(method, fused=False).step()
+    optimizers.create(method, torch.device("cpu")).step()
     same = {name for name, value in method.named_parameters() if value.equal(before[name])}
     assert {name for name in same if before[name].any()} == {"model.raw_theta"}
 

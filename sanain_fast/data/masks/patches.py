@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sanain_fast.data.dataset import Indices, Split, chosen
+from sanain_fast.data.dataset import Indices, Split, chosen, cut, draws_for
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.masks import objects
 from sanain_fast.data.masks.legend import UNLABELLED, Legend
@@ -23,6 +23,7 @@ from sanain_fast.data.threads import each
 
 _ON_OBJECTS = 1 / 3  # the share of patches that are placed on a class other than the background
 _SPOTS = 128  # pixels of each class that are remembered for that
+_OPEN_AT_ONCE = 16  # samples, each of which holds three files open
 _ROWS = 64  # of a large image are searched for gaps at a time
 
 
@@ -116,29 +117,35 @@ class MaskSplit(Split):
             return self._decoded(index)
         return Decoded(*(self.shelf[3 * index + at] for at in range(3)))
 
-    def start(self, sides: Indices, spots: Indices, rng: np.random.Generator) -> Indices:
-        """Draw a patch's first pixel. It lies before a sample that is smaller than the patch."""
-        size = np.array(self.read.size)
-        if len(spots) and rng.random() < _ON_OBJECTS:
-            corner = rng.choice(rng.choice(spots)) - rng.integers(size // 4, size - size // 4)
-        else:  # reaching past the edges, which would else be seen too seldom
-            corner = rng.integers(-(size // 4), np.maximum(sides - size, 0) + size // 4 + 1)
-        corner, gaps = corner.clip(0, np.maximum(sides - size, 0)), np.maximum(size - sides, 0)
-        return corner - rng.integers(gaps + 1) if gaps.any() else corner
-
-    def _patch(self, index: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
-        sample, size = self.sample(index), np.array(self.read.size)
-        start = self.start(np.array(sample.classes.shape), sample.spots, rng)
-        window = tuple(map(slice, np.maximum(start, 0), start + size))
-        x, classes = sample.x[:, *window], sample.classes[window]
-        if (gaps := size - classes.shape).any():
-            before = np.maximum(-start, 0)
-            pads = [*zip(before, gaps - before, strict=True)]
-            return np.pad(x, [(0, 0), *pads]), np.pad(classes, pads, constant_values=UNLABELLED)
-        return x, classes
+    def starts(self, sides: Indices, spots: Sequence[Indices], draws: NDArray[Any]) -> Indices:
+        """Draw each patch's first pixel. It lies before a sample that is smaller than the patch."""
+        size, axes = np.array(self.read.size), len(self.read.size)
+        along, within = draws[:, 3 : 3 + axes], draws[:, 3 + axes : 3 + 2 * axes]
+        room, gaps = np.maximum(sides - size, 0), np.maximum(size - sides, 0)
+        margin = size // 4  # reaching past the edges, which would else be seen too seldom
+        corners = (along * (room + 2 * margin + 1)).astype(int) - margin
+        for row in np.flatnonzero(draws[:, 0] < _ON_OBJECTS):
+            if kinds := len(spots[row]):
+                spot = spots[row][int(draws[row, 1] * kinds), int(draws[row, 2] * _SPOTS)]
+                corners[row] = spot - margin - (along[row] * (size - 2 * margin)).astype(int)
+        return corners.clip(0, room) - (within * (gaps + 1)).astype(int)
 
     def batch(self, indices: Indices, key: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
         """Return patches and `one_hot` masks. An index past the last sample starts over."""
-        found = [self._patch(i % len(self), np.random.default_rng([i, *key])) for i in indices]
-        x, classes = (torch.from_numpy(np.stack(column)) for column in zip(*found, strict=True))
-        return x, one_hot(classes, len(self.legend.names))
+        size, indices = self.read.size, np.asarray(indices)
+        x = np.zeros((len(indices), self.read.channels, *size), np.float32)
+        classes = np.full((len(indices), *size), UNLABELLED, np.uint8)
+        for rows in cut(np.arange(len(indices)), _OPEN_AT_ONCE if self.shelf else 1):
+            samples = [self.sample(index % len(self)) for index in indices[rows].tolist()]
+            sides = np.array([sample.classes.shape for sample in samples])
+            spots = [sample.spots for sample in samples]
+            starts = self.starts(sides, spots, draws_for(indices[rows], key))
+            firsts, ends = np.maximum(starts, 0), np.minimum(starts + size, sides)
+            bounds = np.stack([firsts, ends, firsts - starts, ends - starts], 1).tolist()
+            for row, sample, (first, end, before, after) in zip(rows, samples, bounds, strict=True):
+                window, place = tuple(map(slice, first, end)), tuple(map(slice, before, after))
+                x[row, :, *place], classes[row, *place] = (
+                    sample.x[:, *window],
+                    sample.classes[window],
+                )
+        return torch.from_numpy(x), one_hot(torch.from_numpy(classes), len(self.legend.names))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast.data.dataset import Data, Hints, Request, hold_out
 from sanain_fast.data.preprocess.preprocessing import MAX_SIDE, Preprocessing
 from sanain_fast.data.sources import folder
+from sanain_fast.data.sources.distortions import resampled
 from sanain_fast.papers.data import files
 
 _HEADROOM = 1.5  # training images are read this much larger, for their crops to keep detail
@@ -33,9 +33,9 @@ class RandomCrop:
         extent = torch.cat([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
         centre = (1 - extent) * (2 * draws[:, 2:4] - 1)
         extent[:, 0] *= torch.where(draws[:, 4] < 0.5, -1, 1)
-        theta = torch.cat([extent.diag_embed(), centre[..., None]], 2)
-        grid = F.affine_grid(theta, [*x.shape[:2], *self.size], align_corners=False)
-        return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+        given, wanted = (x.new_tensor(sides[::-1]) for sides in (x.shape[2:], self.size))
+        linear = (extent * given / wanted).diag_embed()
+        return resampled(x, linear, centre * given / 2, self.size, "border")
 
 
 def load(request: Request) -> Data:
