@@ -6,6 +6,8 @@ x is [batch, channels, *given], the matrices [copies, batch, NDIM, NDIM + 1], th
 for the gradient to x, a square or a cube of one channel of x. Tuples have an entry for each axis.
 """
 
+# mypy: disable-error-code="assignment, misc, var-annotated"
+
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

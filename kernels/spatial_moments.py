@@ -5,6 +5,8 @@ one sample's pixels into the parts [batch, runs], [batch, runs, NDIM] and [batch
 Backward, it writes PIXELS pixels.
 """
 
+# mypy: disable-error-code="assignment, misc, var-annotated"
+
 import triton.language as tl
 from torch import Tensor
 
