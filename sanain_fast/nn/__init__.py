@@ -13,6 +13,7 @@ from sanain_fast.nn.sample_norms import FieldGroupNorm, FieldInstanceNorm
 from sanain_fast.nn.sanain import SANAIN, SANAINOutput
 from sanain_fast.nn.sequential import Sequential
 from sanain_fast.nn.spectrum import FourierMellin, LogSpectrum
+from sanain_fast.nn.stretched_conv import StretchedConv
 from sanain_fast.nn.upsample import Upsample
 from sanain_fast.steerable.fields import FieldType
 
@@ -41,5 +42,6 @@ __all__ = [
     "Sequential",
     "SteerableConv",
     "SteerableConvTranspose",
+    "StretchedConv",
     "Upsample",
 ]

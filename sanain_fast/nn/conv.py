@@ -19,6 +19,8 @@ from sanain_fast.nn.layer import SteerableLayer
 from sanain_fast.nn.summands import Indices, table
 from sanain_fast.ops.conv_transpose import check_output_padding
 from sanain_fast.ops.steerable_conv import LARGEST_UNROLLED
+from sanain_fast.reference._tensors import split_axis
+from sanain_fast.reference.warp_conv import stack_moments
 from sanain_fast.steerable.basis import WHOLE_KERNEL, Basis, Ring, default_rings, filter_basis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import Array
@@ -257,12 +259,18 @@ class SteerableConv(_Conv):
         # A backbone's first layer gets SANAIN's stretches too, and returns the copies as a batch.
         if _scale is None:
             return run_steps(self, x) if self._is_one_op else self._convolve(x)
+        return self._on_copies(x, _scale, _fill).flatten(0, 1)
+
+    def _on_copies(self, x: Tensor, scale: Tensor, fill: str, moments: bool = False) -> Tensor:
+        """`warp_conv`, for any options."""
         modest = isinstance(self.kernel_size, int) and self.kernel_size <= LARGEST_UNROLLED
         plain = modest and self.groups == 1 and not self._rings
         if not (self._is_one_op and plain) or self._pad() is not None:
-            return self._convolve(ops.warp_copies(x, _scale, _fill).flatten(0, 1))
-        options: Any = *self._options(), False, _fill
-        return ops.warp_conv(x, _scale, self.weight, self.bias, *options).flatten(0, 1)
+            y = self._convolve(ops.warp_copies(x, scale, fill).flatten(0, 1))
+            y = split_axis(y, 0, scale.shape[:2])
+            return stack_moments(y) if moments else y
+        options: Any = *self._options(), moments, fill
+        return ops.warp_conv(x, scale, self.weight, self.bias, *options)
 
 
 class SteerableConvTranspose(_Conv):

@@ -1,6 +1,5 @@
 """SANAIN: a backbone averaged over copies of its input, stretched by a learned amount."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from sanain_fast import ops
 from sanain_fast._checks import number, one_of, whole_number
+from sanain_fast.nn import stretches
 from sanain_fast.nn.backbone import Backbone
 from sanain_fast.nn.further_arguments import check_treatments, for_copies
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
@@ -101,7 +101,7 @@ class SANAIN(nn.Module):
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise TypeError(f"backbone must be a torch.nn.Module, got {type(backbone).__name__}")
-        one_of("scaling", scaling, ("uniaxial", "isotropic", "crossed"))
+        one_of("scaling", scaling, stretches.SCALINGS)
         one_of("eval_sampling", eval_sampling, ("midpoints", "random"))
         one_of("fill", fill, FILLS)
         one_of("output", output, ("vector", "dense"))
@@ -121,16 +121,12 @@ class SANAIN(nn.Module):
         self.range_weight = number("range_weight", range_weight, 0)
         self.variance_weight = number("variance_weight", variance_weight, 0)
         self.eval_sampling = eval_sampling
-
-        theta = max(math.log(number("init_range", init_range, 1)), 1e-20)  # softplus is never 0
-        raw = torch.tensor(math.log(math.expm1(theta)))
-        self.raw_theta: Tensor = nn.Parameter(raw) if learn_range else nn.Buffer(raw)
+        self.raw_theta = stretches.raw_theta(init_range, learn_range)
 
     @property
     def scale_range(self) -> tuple[float, float]:
         """The smallest and largest stretch, exp(-θ) and exp(θ)."""
-        theta = F.softplus(self.raw_theta.detach()).item()
-        return math.exp(-theta), math.exp(theta)
+        return stretches.scale_range(self.raw_theta)
 
     def forward(
         self, x: Tensor, target: Tensor | None = None, eps: Tensor | None = None, **further: object
@@ -143,15 +139,19 @@ class SANAIN(nn.Module):
         """
         self._check(x, target, eps)
         scale, theta = self._scale(x, eps)
-        outputs = self._outputs(x, scale, **further)
         if target is None:
+            outputs = self._outputs(x, scale, **further)
             return self._moments(outputs, scale)[0].to(outputs.dtype)
+        with stretches.Collecting() as layers:
+            outputs = self._outputs(x, scale, **further)
         if self.criterion is None:
             mean, spread, cross_entropy = self._moments_and_entropy(outputs, scale, target)
         else:
             mean, spread = self._moments(outputs, scale)
             cross_entropy = self.criterion(mean, target).mean()
         variance = spread.mean()
+        for layer in layers:  # each `StretchedConv`
+            theta, variance = theta + layer.theta, variance + layer.variance
         loss = cross_entropy - self.range_weight * theta + self.variance_weight * variance
         return SANAINOutput(loss, mean.to(outputs.dtype), cross_entropy, theta, variance)
 
@@ -197,7 +197,7 @@ class SANAIN(nn.Module):
         precise = torch.promote_types(x.dtype, torch.float32)
         theta = F.softplus(self.raw_theta.to(precise))
         drawn = self._draw(x, precise) if eps is None else eps.to(precise)
-        scale = self._along_axes(drawn * theta, x.ndim - 2).exp()
+        scale = stretches.along_axes(drawn * theta, x.ndim - 2, self.scaling).exp()
         if self.training and self.train_copies is not None and eps is None:
             first = torch.randint(self.copies, (x.shape[0], 1), device=x.device)
             taken = torch.arange(self.train_copies, device=x.device)[:, None, None] + first
@@ -241,15 +241,6 @@ class SANAIN(nn.Module):
                 eps = eps + (-0.5 if self.output == "dense" else 0.5)
             eps = eps[:, None, None]
         return eps.expand(groups, members, x.shape[0]).flatten(0, 1)
-
-    def _along_axes(self, log_scale: Tensor, ndim: int) -> Tensor:
-        """Spread log σ, [copies, batch], over the axes that each copy stretches."""
-        if self.scaling == "isotropic":
-            return log_scale[..., None].expand(-1, -1, ndim)
-        if self.scaling == "uniaxial":
-            return F.pad(log_scale[..., None], (ndim - 1, 0))
-        turns = torch.eye(ndim, dtype=log_scale.dtype, device=log_scale.device).flip(1)
-        return log_scale[..., None] * turns.repeat(self.copies // ndim, 1)[:, None]
 
     def _run_backbone(self, x: Tensor, scale: Tensor, /, **further: object) -> Tensor:
         by_pixel = False

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from sanain_fast.models.averaged import GridAverage
 from sanain_fast.models.pretrained import Architecture
-from sanain_fast.nn import SANAIN
+from sanain_fast.nn import SANAIN, StretchedConv
 from sanain_fast.runs import backbones
 from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks.task import Task
@@ -129,9 +129,13 @@ class Sanain(Method):
         output = self.model(x, target)
         return self.smoothed(output.loss, output.logits, target), output.logits
 
+    def stretcher(self) -> SANAIN | StretchedConv:
+        """Return the module that learns the range."""
+        return self.model
+
     def learned(self) -> dict[str, float]:
         try:
-            return dict(zip(("scale_min", "scale_max"), self.model.scale_range, strict=True))
+            return dict(zip(("scale_min", "scale_max"), self.stretcher().scale_range, strict=True))
         except OverflowError:
             raise FloatingPointError("the learned range became infinite") from None
 

@@ -17,6 +17,7 @@ from sanain_fast.tasks import TASKS
 # Each method's `Method` class, by name so that listing them does not import torch.
 METHODS = {
     "sanain": "sanain_fast.runs.methods:Sanain",
+    "stretched-conv": "sanain_fast.runs.stretched:StretchedFirstLayer",
     "augerino": "sanain_fast.papers.methods:ReleasedAugerino",
     "augerino-averaged": "sanain_fast.papers.methods:AveragedAugerino",
     "lila": "sanain_fast.papers.methods:Lila",

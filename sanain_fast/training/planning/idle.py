@@ -35,7 +35,7 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
         yield ["range_weight"], "fixed_range"
     if settings.copies == 1:
         yield ["variance_weight"], "copies"
-    if settings.train_copies == 1:
+    if settings.train_copies == 1 and "train_copies" in method.uses:
         yield ["variance_weight"], "train_copies"
     if settings.per_class:
         yield ["balance"], "per_class"
@@ -45,7 +45,7 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
         yield ["depth", "kernel_size", "filters", "max_pool"], "backbone"
     if not settings.augment and (settings.backbone == "net-k" or not method.tuned):
         yield ["pose"], "augment"
-    if not settings.augment and settings.method != "sanain":
+    if not settings.augment and settings.method not in ("sanain", "stretched-conv"):
         yield ["fill"], "augment"
     if settings.burn_in >= settings.epochs:
         yield ["tune_samples"], "burn_in"
