@@ -30,3 +30,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def op_by_op(monkeypatch):
+    """Makes no chains, so that the layers call their ops as they do on a GPU."""
+    monkeypatch.setattr("sanain_fast.fusion.kinds.setting", lambda: None)

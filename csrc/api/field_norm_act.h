@@ -22,9 +22,13 @@ struct FieldNorm {
   Fieldwise fieldwise() const { return {weight, bias, mean, variance, eps, activation}; }
 };
 
+// The gradient of x may lie over that of y if there is no pool. It may lie over x itself unless
+// the activation is sampled or the pool is a maximum, and `residual` is null.
 struct FieldNormGrads {
   const void* y;
-  void *x, *weight, *bias, *residual;  // `residual` may be null
+  void *x, *weight, *bias, *residual;  // all but x may be null
+  const void* x_so_far;                // null, or a map to add to the gradient of x
+  bool summed;  // the gradients of the weight and the bias are given, by a convolution's `NormSums`
 };
 
 // Without y, it only takes the statistics.

@@ -40,6 +40,17 @@ struct PackedWeights {
   std::unique_ptr<char[]> memory;
 };
 
+// What a batch norm needs of a convolution's output, with one number a field in each array.
+//
+// Without `x`, they are the output's mean and variance. With it, the output is the gradient of
+// norm(x), and they are the gradients of that norm's weight and bias.
+struct NormSums {
+  void *first, *second;  // null if none are wanted
+  bool shift_all;        // the mean belongs to every channel of a field, not only the first
+  const void* x;
+  Fieldwise norm;
+};
+
 // One run of the kernel. It convolves `input` into `output`, or takes the weights' gradient of
 // Σ output · partner, or both. A layer's backward pass is such a run too: of the adjoint form, with
 // the output's gradient as `input` and the layer's input as `partner`.
@@ -67,6 +78,9 @@ struct ConvCall {
   // Applied to the output, if there is no partner. `size_out` is the size before pooling.
   Fieldwise epilogue{};
   Pool pool = Pool::none;  // each size must then be even, or 1
+  // Neither of these can be combined with pooling.
+  const void* residual = nullptr;  // added to the output, before the epilogue's activation
+  NormSums sums{};
 };
 
 SANAIN_KERNEL(void steerable_conv(const ConvCall&, int threads))

@@ -1,6 +1,6 @@
 #include "../api/upsample.h"
 
-#include "binding.h"
+#include "program.h"
 
 namespace sanain {
 namespace {
@@ -22,7 +22,9 @@ void upsample(Array from, Array skip, Array to, std::array<Grid, 3> grids, bool 
   SANAIN_PICK(upsample, data.doubles())(call, threads);
 }
 
-const Binding binding([](nb::module_& module) { define(module, "upsample", upsample); });
+const Binding binding([](nb::module_& module) {
+  define_recordable(module, "upsample", upsample);
+});
 
 }  // namespace
 }  // namespace sanain

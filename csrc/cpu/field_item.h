@@ -3,17 +3,12 @@
 
 #include "simd/activation.h"
 #include "simd/bfloat16.h"
+#include "simd/sums.h"
 
 namespace sanain::SANAIN_VARIANT {
 
 // Sums run in `real` over at most this many elements, which fit the L1 cache, and then in double.
 constexpr Index kRun = 2048;
-
-struct Sums {
-  double first = 0, second = 0;
-
-  void operator+=(const Sums& other) { first += other.first, second += other.second; }
-};
 
 // One item's view of x and the residual.
 struct Input {

@@ -11,22 +11,15 @@
 namespace sanain::SANAIN_VARIANT {
 namespace {
 
-// Σ (x - centre) and Σ (x - centre)².
-Sums centred_sums(Map x, Index length, real centre) {
-  Vec first[4] = {}, second[4] = {};
-  Index i = 0;
-  for (; i + 4 * kLanes <= length; i += 4 * kLanes)
-    SANAIN_UNROLL for (int u = 0; u < 4; ++u) {
-      const Vec v = x.load(i + u * kLanes, kLanes) - centre;
-      first[u] += v, second[u] += v * v;
-    }
-  for_vectors(length - i, [&](Index j, int n) {
-    const Vec v = first_lanes(n) ? x.load(i + j, n) - centre : Vec{};
-    first[0] += v, second[0] += v * v;
-  });
-  return {lane_sum(first[0] + first[1] + first[2] + first[3]),
-          lane_sum(second[0] + second[1] + second[2] + second[3])};
-}
+// Takes the gradient of the activation's input to that of x, for some of a field's channels.
+struct ThroughNorm {
+  real scale, slope, offset;
+
+  ThroughNorm rest() const { return {scale, slope, 0}; }  // for channels that take no mean
+  SANAIN_INLINE Vec operator()(Vec inner, Vec centred) const {
+    return inner * scale - (centred * slope + offset);
+  }
+};
 
 class Fields {
  public:
@@ -46,27 +39,28 @@ class Fields {
     });
   }
 
+  // The gradient of the activation's input, `inner`, is found once for the sums and again for the
+  // result, which is quicker than to store it. It is stored if it costs much, or is a result itself.
   void backward(const FieldNormGrads& grads) {
-    const Map x_grad = map(grads.x), inner = map(grads.residual ? grads.residual : grads.x);
-    const Fieldwise norm = call_.fieldwise();
-    real* const weight_grad = static_cast<real*>(grads.weight);
-    real* const bias_grad = static_cast<real*>(grads.bias);
+    const bool costly = call_.to_samples || call_.pool == Pool::max;
+    const Map inner = map(grads.residual ? grads.residual : costly ? grads.x : nullptr);
+    const bool sums = !grads.summed && (grads.weight && grads.bias);
+    if (!sums && !inner)
+      return for_items(0, call_.fields, [&](int worker, Index f, Index b) {
+        x_grad_item(grads, worker, f, b);
+      });
     for_groups([&](Index first, Index last) {
       for_items(first, last, [&](int worker, Index f, Index b) {
-        sums_[f * call_.batch + b] = backward_item(inner, map(grads.y), worker, f, b);
+        sums_[f * call_.batch + b] = inner_item(inner, map(grads.y), worker, f, b);
       });
-      for (Index f = first; f < last; ++f) {
-        const Sums sums = total(f);
-        bias_grad[f] = real(sums.first);
-        weight_grad[f] = real(sums.second * inverse_spread(norm, f));
+      for (Index f = first; sums && f < last; ++f) {
+        const Sums found = total(f);
+        const double spread = inverse_spread(call_.fieldwise(), f);
+        static_cast<real*>(grads.bias)[f] = real(found.first);
+        static_cast<real*>(grads.weight)[f] = real(found.second * spread);
       }
-      for_items(first, last, [&](int, Index f, Index b) {
-        const FieldLine a = line(f);
-        const double share = call_.batch_stats ? double(a.scale) / call_.batch : 0;
-        const real slope = real(share * weight_grad[f] * inverse_spread(norm, f) / length_);
-        const Index at = start(f, b);
-        through_norm(x_grad, inner, at, shifted_, a, slope, real(share * bias_grad[f] / shifted_));
-        through_norm(x_grad, inner, at + shifted_, length_ - shifted_, a.rest(), slope, 0);
+      for_items(first, last, [&](int worker, Index f, Index b) {
+        inner ? x_grad_from(inner, grads, f, b) : x_grad_item(grads, worker, f, b);
       });
     });
   }
@@ -113,27 +107,25 @@ class Fields {
 
   void take_statistics(Index first, Index last) {
     for_items(first, last, [&](int, Index f, Index b) {
-      // Each run is centred on its own first element, so that a large mean costs no precision.
-      Sums sums;
+      // Each item is centred on its own first element, so that a large mean costs no precision.
       const Map item = x() + start(f, b);
-      for (Index i = 0; i < shifted_; i += kRun) {
-        const Index count = std::min(kRun, shifted_ - i);
-        const Sums run = centred_sums(item + i, count, item[i]);
-        const double offset = double(item[i]) - x()[start(f, 0)];
-        sums +=
-            {run.first + count * offset, run.second + offset * (2 * run.first + count * offset)};
-      }
-      for (Index i = shifted_; i < length_; i += kRun)
-        sums.second += centred_sums(item + i, std::min(kRun, length_ - i), 0).second;
+      const double offset = double(item[0]) - x()[start(f, 0)];
+      Sums sums = centred_sums(item, shifted_, item[0]).moved(offset, shifted_);
+      sums.second += centred_sums(item + shifted_, length_ - shifted_, 0).second;
       sums_[f * call_.batch + b] = sums;
     });
-    for (Index f = first; f < last; ++f) {
-      const Sums sums = total(f);  // about the field's first element
-      const double offset = sums.first / (call_.batch * shifted_);
-      const double variance = (sums.second - offset * sums.first) / (call_.batch * length_);
-      static_cast<real*>(call_.mean)[f] = real(x()[start(f, 0)] + offset);
-      static_cast<real*>(call_.variance)[f] = real(variance < 0 ? 0 : variance);
-    }
+    for (Index f = first; f < last; ++f)
+      total(f).write_moments(static_cast<real*>(call_.mean)[f],
+                             static_cast<real*>(call_.variance)[f], x()[start(f, 0)],
+                             call_.batch * shifted_, call_.batch * length_);
+  }
+
+  static Sums centred_sums(const Map x, Index length, real centre) {
+    VectorSums sums;
+    sums.add(length, [=](Index i, int n) __attribute__((always_inline)) {
+      return Factors::squared(x.load(i, n) - centre, n);
+    });
+    return sums.total();
   }
 
   Input input(Index f, Index b) const {
@@ -151,23 +143,23 @@ class Fields {
     });
   }
 
-  // Its backward pass: writes the gradient of the activation's input, and returns its sum over
-  // the shifted channels and its product with the centred x.
+  // Its backward pass: writes the gradient of the activation's input, unless `to` is null. Returns
+  // its sum over the shifted channels and its product with the centred x.
   Sums activate_planes_grad(const Map to, const Map grad, const Input in, Index at,
                             const FieldLine field) const {
     if (call_.to_samples) return fourier_planes_grad(call_, to, grad, in, field);
-    Sums sums;
+    Sums total;
     for_runs(at, planes_ * pixels_, field, [&](auto f, Index i, Index count, const auto a) {
-      Vec plain{}, weighted{};
-      for_vectors(count, [=, &plain, &weighted](Index j, int n) {
-        const Vec seed = grad.load(i - at + j, n);
-        const Vec v = f.grad(in.inner(i + j, n, a), seed);
-        plain += v, weighted += v * in.centred(i + j, n, a);
-        to.store(i - at + j, v, n);
+      VectorSums sums;
+      sums.add(count, [=](Index j, int n) __attribute__((always_inline)) {
+        const Vec inner = f.grad(in.inner(i + j, n, a), grad.load(i - at + j, n));
+        if (to) to.store(i - at + j, inner, n);
+        return Factors{inner, in.centred(i + j, n, a)};
       });
-      sums += {i < shifted_ ? lane_sum(plain) : 0, lane_sum(weighted)};
+      const Sums run = sums.total();
+      total += {i < shifted_ ? run.first : 0, run.second};
     });
-    return sums;
+    return total;
   }
 
   void forward_item(Map y, int worker, Index f, Index b) const {
@@ -182,28 +174,70 @@ class Fields {
     }
   }
 
-  Sums backward_item(Map inner, Map y_grad, int worker, Index f, Index b) const {
-    const FieldLine a = line(f);
-    inner = inner + start(f, b);
+  // Calls body(place in the item, gradient) for each planes_ planes of the activation's result.
+  template <typename Body>
+  void for_unpooled(Map y_grad, int worker, Index f, Index b, Body body) const {
     y_grad = y_grad + start(f, b) / pixels_ * pooling_.pooled_size();
-    if (call_.pool == Pool::none) return activate_planes_grad(inner, y_grad, input(f, b), 0, a);
+    if (call_.pool == Pool::none) return body(0, y_grad);
     real *const unpooled = spare_ + 2 * worker * spare_size_, *activated = unpooled + spare_size_;
-    Sums sums;
     for (Index c = 0; c < call_.field_size; c += planes_) {
-      if (call_.pool == Pool::max) activate_planes(activated, input(f, b), c * pixels_, a);
+      if (call_.pool == Pool::max) activate_planes(activated, input(f, b), c * pixels_, line(f));
       for (Index p = 0; p < planes_; ++p, y_grad = y_grad + pooling_.pooled_size())
         pooling_.backward(unpooled + p * pixels_, y_grad, activated + p * pixels_);
-      sums += activate_planes_grad(inner + c * pixels_, unpooled, input(f, b), c * pixels_, a);
+      body(c * pixels_, Map(unpooled));
     }
+  }
+
+  Sums inner_item(Map inner, Map y_grad, int worker, Index f, Index b) const {
+    const FieldLine a = line(f);
+    Sums sums;
+    for_unpooled(y_grad, worker, f, b, [&](Index at, Map grad) {
+      const Map to = inner ? inner + start(f, b) + at : inner;
+      sums += activate_planes_grad(to, grad, input(f, b), at, a);
+    });
     return sums;
   }
 
-  void through_norm(const Map x_grad, const Map inner, Index at, Index length, const FieldLine a,
-                    real slope, real offset) const {
-    const Map from = x() + at;
-    for_vectors(length, [=](Index i, int n) {
-      const Vec lost = (from.load(i, n) - a.mean) * slope + offset;
-      x_grad.store(at + i, inner.load(at + i, n) * a.scale - lost, n);
+  ThroughNorm through_norm(const FieldNormGrads& grads, Index f, real scale) const {
+    if (!call_.batch_stats) return {scale, 0, 0};
+    const double share = double(scale) / call_.batch, spread = inverse_spread(call_.fieldwise(), f);
+    return {scale, real(share * static_cast<const real*>(grads.weight)[f] * spread / length_),
+            real(share * static_cast<const real*>(grads.bias)[f] / shifted_)};
+  }
+
+  // Writes some of an item's gradient. inner(activator, i, n, line) gives that at the activation.
+  template <typename Inner>
+  void write_x_grad(const FieldNormGrads& grads, Index f, Index b, Index at, Index length,
+                    const FieldLine field, const ThroughNorm whole, Inner inner) const {
+    const Input in = input(f, b);
+    const Map to = map(grads.x) + start(f, b), none = map(nullptr);
+    const Map so_far = grads.x_so_far ? map(grads.x_so_far) + start(f, b) : none;
+    for_runs(at, length, field, [&](auto activate, Index i, Index count, const auto a) {
+      const ThroughNorm through = i < shifted_ ? whole : whole.rest();
+      for_vectors(count, [=](Index j, int n) __attribute__((always_inline)) {
+        const Vec v = through(inner(activate, i + j, n, a), in.centred(i + j, n, a));
+        to.store(i + j, so_far ? v + so_far.load(i + j, n) : v, n);
+      });
+    });
+  }
+
+  void x_grad_from(Map inner, const FieldNormGrads& grads, Index f, Index b) const {
+    const FieldLine a = line(f);
+    write_x_grad(grads, f, b, 0, length_, a, through_norm(grads, f, a.scale),
+                 [from = inner + start(f, b)](auto, Index i, int n, const FieldLine&)
+                     __attribute__((always_inline)) { return from.load(i, n); });
+  }
+
+  void x_grad_item(const FieldNormGrads& grads, int worker, Index f, Index b) const {
+    const FieldLine field = line(f);
+    const ThroughNorm through = through_norm(grads, f, field.scale);
+    const Input in = input(f, b);
+    for_unpooled(map(grads.y), worker, f, b, [&](Index at, const Map grad) {
+      write_x_grad(grads, f, b, at, planes_ * pixels_, field, through,
+                   [=](auto activate, Index i, int n, const FieldLine& a)
+                       __attribute__((always_inline)) {
+                         return activate.grad(in.inner(i, n, a), grad.load(i - at, n));
+                       });
     });
   }
 

@@ -12,6 +12,7 @@
 #include "../api/steerable_conv.h"
 #include "conv/division.h"
 #include "conv/hash.h"
+#include "conv/norm_sums.h"
 #include "conv/prepared.h"
 #include "conv/slab.h"
 
@@ -65,6 +66,7 @@ class Convolution {
     const real* const packed = kept ? matrices_of(*kept) : pack(grads + all_grads, threads_);
 
     std::vector<Worker> states(workers);
+    PieceSums sums(call_, maps.output, layout_.pieces());
     parallel_for(jobs, threads_, [&](int number, Index job) {
       Worker& worker = states[number];
       if (!worker.space.stage) {
@@ -75,8 +77,9 @@ class Convolution {
         // The padding after the last column is multiplied too, and a stray denormal would be slow.
         if (call_.partner) std::fill(starts[3], starts[5], real(0));
       }
-      run_job(worker, maps, job, packed, grads);
+      run_job(worker, maps, job, packed, grads, sums);
     });
+    sums.finish();
     if (call_.partner) unpack(grads);
   }
 
@@ -91,6 +94,10 @@ class Convolution {
   Index parts() const { return call_.groups * work_.slabs; }
   const Slab& slab(Index part) const { return last_ && (part + 1) % work_.slabs == 0 ? *last_ : full_; }
   Index group_weights() const { return call_.fields_in * call_.fields_out * call_.filters; }
+
+  Index first_field(Index part) const {
+    return part / work_.slabs * call_.fields_out + part % work_.slabs * work_.width;
+  }
 
   Index first_weight(Index part) const {
     return part / work_.slabs * group_weights() + part % work_.slabs * work_.width * call_.weight_step_out;
@@ -143,7 +150,7 @@ class Convolution {
   }
 
   void run_job(Worker& worker, const ConvMaps& maps, Index job, const real* packed,
-               real* grads) const {
+               real* grads, PieceSums& sums) const {
     const Index team = job % work_.teams, group = job / work_.teams % call_.groups;
     const Index share = job / work_.teams / call_.groups, pieces = layout_.pieces();
     const Index first = group * work_.slabs + work_.slabs * team / work_.teams;
@@ -170,6 +177,7 @@ class Convolution {
       for (Index part = first; part < end; ++part) {
         if (i == start) std::fill_n(grad_of(part), grad_size_ * run_, real(0));
         run_tiles(worker, maps, piece, part, packed + part * packed_size_, grad_of(part), ahead);
+        sums.take(i, piece, first_field(part), slab(part).weights().fields());
       }
     }
     for (Index part = first; run_ > 1 && part < end; ++part)
@@ -187,7 +195,7 @@ class Convolution {
   void run_tiles(const Worker& worker, const ConvMaps& maps, const Piece& piece, Index part,
                  const real* packed, real* grad, Prefetcher& ahead) const {
     static constexpr Window kEmpty{};
-    const Index first = part / work_.slabs * call_.fields_out + part % work_.slabs * work_.width;
+    const Index first = first_field(part);
     const Index fields = slab(part).weights().fields();
     const bool pools = call_.pool != Pool::none;
     const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
@@ -236,7 +244,7 @@ void steerable_conv(const ConvCall& call, int threads) {
   if (call.batch == 0) return;
   const Convolution convolution(call, threads);
   const auto kept = call.kept ? convolution.kept_weights(threads) : nullptr;
-  convolution.run({call.input, nullptr, call.output}, kept.get());
+  convolution.run({call.input, call.residual, call.output}, kept.get());
 }
 
 PreparedConv prepare_conv(const ConvCall& call, int threads_each, int threads) {

@@ -2,7 +2,8 @@
 
 While such a `forward` runs, the layers give out `Held` tensors, whose steps may wait until
 something needs the numbers. Norms, sums and activations wait to join the next call. In `eval()`
-and without gradients on the CPU, all steps wait, and run as a chain.
+and without gradients on the CPU, all steps wait, and run as a chain. With gradients they wait too,
+for a training chain, but no longer than the `forward` that calls them.
 
 That is safe only while nothing can overwrite what a step will read. So a step waits only on a
 private tensor: one of ours whose `.tensor` nobody has read. We never overwrite those, and reading
@@ -20,7 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from sanain_fast.fusion import chain
+from sanain_fast.fusion import kinds
 from sanain_fast.fusion.graph import has_hooks
 from sanain_fast.fusion.guard import Guard, Notes
 from sanain_fast.fusion.held import (
@@ -50,21 +51,21 @@ class _Frozen:
         if all(type(t) in (Tensor, nn.Parameter) and t.is_cpu for t in self.sources):
             self.fingerprints = extension.native.fingerprints([*map(to_dlpack, self.sources)], 1)
         steps = None if self.fingerprints is None else layer._steps()
-        if steps is not None and all(isinstance(step, chain.STEPS) for step in steps):
+        if steps is not None and all(isinstance(step, kinds.STEPS) for step in steps):
             self.steps = [step.frozen() for step in steps]
         else:
             self.sources, self.fingerprints = [], []
         self.holder = held_class(layer._tensor_class)
-        self.kinds: dict[tuple[chain.Kind, chain.Setting], list[chain.Kind] | None] = {}
+        self.kinds: dict[tuple[kinds.Kind, kinds.Setting], list[kinds.Kind] | None] = {}
         self.plans: Plans = {}
 
-    def learn(self, layer: "Deferring", kind: chain.Kind, setting: chain.Setting) -> None:
+    def learn(self, layer: "Deferring", kind: kinds.Kind, setting: kinds.Setting) -> None:
         """Find what each step makes of such an input, or that the layer cannot be chained."""
-        found: list[chain.Kind] | None = None
+        found: list[kinds.Kind] | None = None
         if self.steps is not None and layer._fits(kind[0]):
             found, last = [], kind
             for step in self.steps:
-                if (result := chain.result_kind(step, [last], setting)) is None:
+                if (result := kinds.result_kind(step, [last], setting)) is None:
                     found = None
                     break
                 found.append(last := result)
@@ -148,17 +149,17 @@ class Deferring(nn.Module):
             frozen = self._slot.frozen = _Frozen(self)
         if (x.kind, setting) not in frozen.kinds:
             frozen.learn(self, x.kind, setting)
-        if frozen.steps is None or (kinds := frozen.kinds.get((x.kind, setting))) is None:
+        if frozen.steps is None or (made := frozen.kinds.get((x.kind, setting))) is None:
             return self._eagerly(input)
 
         if not continues and private(input) is None:
             x.tensor = x.get().clone(memory_format=torch.contiguous_format)
         # A plan is kept with the last weights that it holds, and so is freed when those change.
         plans = frozen.plans if frozen.sources or x.plans is None else x.plans
-        for step, kind in zip(frozen.steps, kinds, strict=True):
+        for step, kind in zip(frozen.steps, made, strict=True):
             x = Value(scope=x.scope, mode=x.mode, kind=kind, setting=setting, inputs=(x,))
             vars(x).update(step=step, order=next(ORDER), plans=plans)
-        if cell is not None and (self._overwrites or not kinds):
+        if cell is not None and (self._overwrites or not made):
             cell.value = x
         else:
             cell = Cell(value=x)
@@ -172,7 +173,7 @@ class Deferring(nn.Module):
         if not self._starts_chains or (scope := open_scope()) is None:
             return None
         on_grid = isinstance(input, self._tensor_class) and getattr(input, "coords", None) is None
-        if not on_grid or chain.setting() is None:
+        if not on_grid or kinds.setting() is None:
             return None
         if (cell := private(input)) is None:
             return scope.known(read(input))
@@ -183,16 +184,21 @@ class Deferring(nn.Module):
     def _by_steps(self, input: Typed, steps: Sequence[Step]) -> Typed:
         cell = private(input)
         self._finish_earlier_calls(steps)
+        if cell is None and (first := self._copy_to_train_on(input)) is not None:
+            cell = Cell(value=first)
         if cell is None:
             return self._wrapped(Plan.of_steps(steps).run([read(input)], None)[0])
-        value = cell.value
+        value, may_wait = cell.value, True
         for step in steps:
             if isinstance(step, ScaleShift):  # it reads the layer, which may be edited later
                 step = replace(step, find=_constant(step.find(value.get())))
             elif value.plans is not None:
                 value.get()
-            value = value.then(step, layer=self)
-        if steps and not isinstance(steps[-1], Norm | Activation):
+            step = step.pinned() if value.trains else step
+            kind = value.kind_in_training(step)
+            may_wait &= kind is not None or isinstance(step, Norm | Activation)
+            value = value.then(step, layer=self, kind=kind)
+        if not may_wait:
             value = value.scope.known(value.get())
         elif steps and has_hooks(self):  # a hook may take the layer's parameters away again
             value.get()
@@ -201,6 +207,15 @@ class Deferring(nn.Module):
         else:
             cell = Cell(value=value)
         return held(self._tensor_class, cell, self.out_type)
+
+    def _copy_to_train_on(self, input: Typed) -> Value | None:
+        """A first layer joins a training chain, since its input is far smaller than its result."""
+        if not self._starts_chains or 2 * self.in_type.size > self.out_type.size:
+            return None
+        if (scope := open_scope()) is None or not (value := scope.known(read(input))).trains:
+            return None
+        value.tensor = value.get().clone(memory_format=torch.contiguous_format)
+        return value
 
     def _finish_earlier_calls(self, steps: Sequence[Step]) -> None:
         """A norm's calls move and read its statistics, so they must keep their order."""

@@ -124,6 +124,12 @@ def waits(input: object) -> bool:
     return cell is not None and cell.value.tensor is None and cell.value.plans is None
 
 
+def waits_to_train(input: object) -> bool:
+    """Tell whether they wait for a training chain, to which one more step adds next to no cost."""
+    cell = private(input)
+    return cell is not None and cell.value.tensor is None and cell.value.trains
+
+
 def read(input: Typed) -> Tensor:
     """Return the numbers, for a layer of ours that neither keeps nor changes them."""
     return input._cell.value.get() if isinstance(input, Held) else input.tensor
@@ -134,6 +140,9 @@ def like(input: Typed) -> Tensor:
     if not isinstance(input, Held):
         return input.tensor
     value = input._cell.value
+    shape, dtype = value.kind
+    if value.tensor is None and value.trains:
+        return torch.empty((), dtype=dtype, device="cpu").expand(shape)
     while value.tensor is None and value.plans is None:
         value = value.inputs[0]
     return value.get()

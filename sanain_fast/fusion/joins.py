@@ -1,6 +1,6 @@
 """Which steps share one call of a kernel."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -98,13 +98,15 @@ def _scaled_kernel(call: Call, sizes: Sizes) -> bool:
     return call.before.norm is None or isinstance(call.before.norm, ScaleShift)
 
 
+_EXECUTORS = "eager", "chain", "training"
 # The roles of the steps that join, where "?" marks one that may be absent; what else must hold;
 # and the executors that have such a kernel.
 JOINS: list[tuple[str, Condition, tuple[str, ...]]] = [
-    ("norm? add? activation? pool?", _one_kind_of_field, ("eager", "chain")),
+    ("norm? add? activation? pool?", _one_kind_of_field, _EXECUTORS),
     ("norm? add? kernel", _scaled_kernel, ("eager",)),
     ("norm activation? conv", _norm_conv, ("eager",)),
     ("norm? activation? conv norm? add? activation? pool?", _conv_in_a_chain, ("chain",)),
+    ("norm? activation? conv add?", _conv_in_a_chain, ("training",)),
 ]
 
 
@@ -117,7 +119,7 @@ def _spelled_out(executor: str) -> dict[tuple[str, ...], Condition]:
     return found
 
 
-_CONDITIONS = {executor: _spelled_out(executor) for executor in ("eager", "chain")}
+_CONDITIONS = {executor: _spelled_out(executor) for executor in _EXECUTORS}
 # The roles with which some join begins. No call is extended past them.
 _BEGINNINGS = {
     executor: {roles[:count]: True for roles in joins for count in range(len(roles) + 1)}
@@ -148,6 +150,13 @@ def next_call(executor: str, graph: Graph, start: int, end: int, sizes: Sizes) -
             if condition(call, sizes):
                 return call
     return _call(steps[:1], inputs[:1], start + 1)
+
+
+def all_calls(executor: str, graph: Graph, nodes: range, sizes: Sizes) -> Iterator[Call]:
+    at = nodes.start
+    while at < nodes.stop:
+        yield (call := next_call(executor, graph, at, nodes.stop, sizes))
+        at = call.stop
 
 
 def _call(steps: Sequence[Step], inputs: Sequence[Sequence[int]], stop: int) -> Call:

@@ -5,11 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from sanain_fast.fusion import chain, eager
+from sanain_fast.fusion import eager, kinds
+from sanain_fast.fusion.chain import Chain
 from sanain_fast.fusion.graph import Fusable, Graph, Wired
 from sanain_fast.fusion.guard import Memo, remembered
 from sanain_fast.fusion.joins import Call, next_call
 from sanain_fast.fusion.steps import Step
+from sanain_fast.fusion.training_chain import TrainingChain
 
 _MOST_CHAINS = 64  # of one plan. Each new size of input makes some.
 
@@ -32,7 +34,7 @@ class Plan:
             self._last_read[result] = end
             graph.readers[result] += 1
         self._calls: dict[int, Call] = {}  # by their first node
-        self._chains: dict[Hashable, chain.Chain | None] = {}
+        self._chains: dict[Hashable, Chain | TrainingChain | None] = {}
 
     @classmethod
     def of_layers(cls, layers: Iterable[nn.Module]) -> "Plan":
@@ -45,9 +47,9 @@ class Plan:
         return cls(graph, [graph.extend(steps, *range(inputs))])
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.run(inputs, chain.setting())[0]
+        return self.run(inputs, kinds.setting())[0]
 
-    def run(self, inputs: Sequence[Any], setting: chain.Setting | None) -> list[Any]:
+    def run(self, inputs: Sequence[Any], setting: kinds.Setting | None) -> list[Any]:
         """Return the results. Without a setting, no chain is made."""
         values = dict(enumerate(inputs))
         at, end = len(inputs), len(self._graph.nodes)
@@ -65,18 +67,21 @@ class Plan:
             values = {n: value for n, value in values.items() if self._last_read[n] >= at}
         return [values[number] for number in self._results]
 
-    def _chain(self, at: int, values: dict[int, Any], setting: chain.Setting) -> chain.Chain | None:
-        if not isinstance(self._graph.nodes[at].step, chain.STEPS):
+    def _chain(
+        self, at: int, values: dict[int, Any], setting: kinds.Setting
+    ) -> Chain | TrainingChain | None:
+        if not isinstance(self._graph.nodes[at].step, kinds.STEPS):
             return None
-        kinds = [*map(chain.kind_of, values.values())]
-        key = at, setting, *values, *kinds
+        met = [*map(kinds.kind_of, values.values())]
+        key = at, setting, *values, *met
         found = self._chains.get(key)
         if not (key in self._chains if found is None else found.is_current()):
             if len(self._chains) >= _MOST_CHAINS:
                 self._chains.clear()
-            given = dict(zip(values, kinds, strict=True))
-            found = chain.longest(self._graph, at, given, self._last_read, setting)
-            self._chains[key] = found
+            given = dict(zip(values, met, strict=True))
+            span = kinds.longest(self._graph, at, given, self._last_read, setting)
+            executor = TrainingChain if setting.gradients else Chain
+            found = self._chains[key] = span and executor(self._graph, span, setting)
         return found
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sanain_fast import ops
 from sanain_fast._torch_private import BatchNorm as TorchBatchNorm
+from sanain_fast._torch_private import is_view
 from sanain_fast.ops.core import checks
 from sanain_fast.steerable.representation import Pointwise, representation
 
@@ -58,6 +59,16 @@ class Step:
             if isinstance(value, Tensor)
         }
         return replace(self, **copies)  # type: ignore[type-var]
+
+    def pinned(self) -> Self:
+        """The same, with gradients. A tensor that was computed for the step needs no copy."""
+        copies = {
+            name: value.clone(memory_format=torch.contiguous_format)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+            and (value.is_leaf or is_view(value) or not value.is_contiguous())
+        }
+        return replace(self, **copies) if copies else self  # type: ignore[type-var]
 
 
 @dataclass(eq=False)

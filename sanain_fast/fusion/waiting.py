@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from sanain_fast._torch_private import MODE_PROBES, has_saved_tensor_hooks
-from sanain_fast.fusion import chain, eager
+from sanain_fast.fusion import eager, kinds
 from sanain_fast.fusion.graph import Graph
 from sanain_fast.fusion.joins import next_call
 from sanain_fast.fusion.plan import Plan
-from sanain_fast.fusion.steps import Norm, Step
+from sanain_fast.fusion.steps import Conv, Norm, Pool, Step
 from sanain_fast.ops.core import backends
 
 _MOST_PLANS = 4  # that end in one layer
@@ -40,8 +40,8 @@ class Value(SimpleNamespace):
 
     scope: "Scope"
     mode: tuple[object, ...]
-    kind: chain.Kind
-    setting: chain.Setting | None  # None unless a chain could read it
+    kind: kinds.Kind
+    setting: kinds.Setting | None  # None unless a chain could read it
     tensor: Tensor | None = None
     step: Step | None = None
     inputs: tuple["Value", ...] = ()
@@ -58,13 +58,33 @@ class Value(SimpleNamespace):
                 if has_saved_tensor_hooks():  # a checkpoint's recomputation will find it done
                     hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)
                     as_noted.enter_context(hooks)
-                (_run_calls if self.plans is None else _run_chains)(self)
+                if self.plans is not None:
+                    _run_chains(self)
+                else:
+                    (_run_training_chains if self.trains else _run_calls)(self)
         assert self.tensor is not None
         return self.tensor
 
-    def then(self, step: Step, *second: "Value", layer: object = None) -> "Value":
-        """Return the value that a step makes of this one, to be run eagerly."""
-        value = Value(scope=self.scope, mode=self.mode, kind=self.kind, setting=self.setting)
+    @property
+    def trains(self) -> bool:
+        """Whether a training chain could read it."""
+        return self.setting is not None and self.setting.gradients
+
+    def kind_in_training(self, step: Step) -> kinds.Kind | None:
+        """Return what the step makes of it in a training chain, or None if none can hold it."""
+        if self.setting is None or not self.setting.gradients:
+            return None
+        return kinds.result_kind(step, [self.kind], self.setting)
+
+    def then(
+        self, step: Step, *second: "Value", layer: object = None, kind: kinds.Kind | None = None
+    ) -> "Value":
+        """Return the value that a step makes of this one, to be run eagerly or by a training chain.
+
+        `kind` is needed if it differs from this one's.
+        """
+        value = Value(scope=self.scope, mode=self.mode, setting=self.setting)
+        value.kind = kind or self.kind
         vars(value).update(step=step, inputs=(self, *second), order=next(ORDER), layer=layer)
         self.scope.eager.append(ref(value))
         if isinstance(step, Norm) and step.tracks:
@@ -89,17 +109,21 @@ class Scope:
         self.untracked: dict[int, Value] = {}
 
     def known(self, tensor: Tensor) -> Value:
-        setting = chain.setting()
-        if setting is not None and chain.kind_of(tensor) is None:
+        setting = kinds.setting()
+        if setting is not None and kinds.kind_of(tensor) is None:
             setting = None
         mode, kind = tuple(map(call, PROBES)), (tensor.shape, tensor.dtype)
         return Value(scope=self, mode=mode, kind=kind, setting=setting, tensor=tensor)
 
-    def chained(self) -> list[Value]:
-        """Return the values that the user can still reach, and that wait for a chain."""
+    def reachable(self) -> list[Value]:
+        """Return the values that the user can still reach."""
         alive = [holder for holder in map(call, self.holders) if holder is not None]
         self.holders = [*map(ref, alive)]
-        return [v for v in map(attrgetter("_cell.value"), alive) if v.plans is not None]
+        return [*map(attrgetter("_cell.value"), alive)]
+
+    def chained(self) -> list[Value]:
+        """Return those of them that wait for a chain without gradients."""
+        return [value for value in self.reachable() if value.plans is not None]
 
     def run_eager(self, first: int = 0, layer: object = None, source: Value | None = None) -> None:
         """Run the eager steps from the `first` on, or only a layer's, or those that read a source.
@@ -155,12 +179,46 @@ def _run_calls(wanted: Value) -> None:
     while at < len(values):
         joined = next_call("eager", graph, at, len(values), {})
         tensor = eager.run(joined, *[values[number].tensor for number in joined.inputs])
-        for value in values[at : joined.stop]:
-            if wanted.scope.untracked.pop(id(value), None) is not None:
-                assert isinstance(value.step, Norm)
-                value.step = value.step.without_tracking()
+        _note_tracked(values[at : joined.stop])
         at = joined.stop
         _finish(values[at - 1], tensor)
+
+
+def _note_tracked(ran: list[Value]) -> None:
+    """A norm that runs again must not move its statistics again."""
+    for value in ran:
+        if value.scope.untracked.pop(id(value), None) is not None:
+            assert isinstance(value.step, Norm)
+            value.step = value.step.without_tracking()
+
+
+def _needed_later(wanted: Value, steps: list[Value]) -> list[Value]:
+    """Return the steps' convolutions and pools from which the user could still ask for something.
+
+    What comes after those is cheap to run again, and is not stored.
+    """
+    inside, found = set(map(id, steps)), {}
+    others = [v for v in map(call, wanted.scope.eager) if v is not None and id(v) not in inside]
+    reached = [*wanted.scope.reachable(), *(value for each in others for value in each.inputs)]
+    while reached:
+        if id(value := reached.pop()) in inside and value is not wanted:
+            inside.remove(id(value))
+            if isinstance(value.step, Conv | Pool):
+                found[value.order] = value
+            else:
+                reached += value.inputs
+    return [found[order] for order in sorted(found)]
+
+
+def _run_training_chains(wanted: Value) -> None:
+    inputs, steps = _ancestry([wanted])
+    results = [*_needed_later(wanted, steps), wanted]
+    number = dict(zip(map(id, (*inputs, *steps)), count()))
+    plan = Plan(_graph(inputs, steps), [number[id(value)] for value in results])
+    tensors = plan.run([value.tensor for value in inputs], wanted.setting)
+    _note_tracked(steps)
+    for value, tensor in zip(results, tensors, strict=True):
+        _finish(value, tensor)
 
 
 def _run_chains(wanted: Value) -> None:

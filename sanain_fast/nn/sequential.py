@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from sanain_fast import ops
-from sanain_fast.fusion import chain
+from sanain_fast.fusion import kinds
 from sanain_fast.fusion.graph import Graph, children, flattened, is_open, is_unwatched
 from sanain_fast.fusion.guard import remembered
 from sanain_fast.fusion.plan import Block, Plan
@@ -45,7 +45,7 @@ class Sequential(Block, nn.Sequential):
 
 def starts_chain(layer: nn.Module, x: Tensor) -> bool:
     """Tell whether a first layer gains more in a chain than by fusing with SANAIN's stretch."""
-    return chain.takes(x) and is_unwatched(layer)
+    return kinds.takes(x) and is_unwatched(layer)
 
 
 def logits_by_pixel(linear: nn.Module, features: Tensor) -> Tensor:
@@ -56,9 +56,9 @@ def logits_by_pixel(linear: nn.Module, features: Tensor) -> Tensor:
 def _head(layers: list[Any], ndim: int) -> list[Any]:
     """Return the last layers if they are a spatial mean, and perhaps a linear map of it."""
     mean = nn.AdaptiveAvgPool2d if ndim == 2 else nn.AdaptiveAvgPool3d
-    for kinds in ([mean, nn.Flatten, nn.Linear], [mean, nn.Flatten]):
-        tail = layers[-len(kinds) :]
-        if [type(layer) for layer in tail] == kinds and all(map(is_unwatched, tail)):
+    for classes in ([mean, nn.Flatten, nn.Linear], [mean, nn.Flatten]):
+        tail = layers[-len(classes) :]
+        if [type(layer) for layer in tail] == classes and all(map(is_unwatched, tail)):
             pool, flatten = tail[:2]
             whole = pool.output_size in (1, (1,) * ndim)
             return tail if whole and (flatten.start_dim, flatten.end_dim) == (1, -1) else []
@@ -85,7 +85,7 @@ def _parts(module: nn.Module, ndim: int, with_stem: bool) -> _Parts:
 
 def run_on_copies(module: nn.Module, x: Tensor, scale: Tensor, fill: str) -> tuple[Any, bool]:
     """Return the outputs for the stretched copies, and whether they await a mean over pixels."""
-    stem, body, head = remembered(module, _parts, x.ndim - 2, not chain.takes(x))
+    stem, body, head = remembered(module, _parts, x.ndim - 2, not kinds.takes(x))
     copies = ops.warp_copies(x, scale, fill).flatten(0, 1) if stem is None else stem(x, scale, fill)
     y = body(copies)
     if head and _head(head, x.ndim - 2) == head and y.ndim == x.ndim:  # its options may be edited

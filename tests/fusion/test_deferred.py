@@ -13,9 +13,9 @@ from sanain_fast.ops.core import backends
 from tests.fusion import networks
 from tests.fusion.networks import trained
 from tests.harness import TOLERANCE, poisoned, relative_error
-from tests.interop.pairs import call
+from tests.interop.pairs import assert_same_state, call
 from tests.interop.peers import E2CNN, ESCNN
-from tests.interop.test_own_forward import Scripted, random_script, residual
+from tests.interop.test_own_forward import Scripted, outcome, random_script, residual
 
 
 def assert_same(script, **options):
@@ -168,3 +168,54 @@ def test_the_copies_of_the_weights_go_when_training_resumes(pair):
     fast.train()
     gc.collect()
     assert weight() is None
+
+
+def assert_trains_alike(script):
+    model, x = trained(Scripted(script)).train(), torch.randn(3, 8, 4, 6)
+    fast = sf.accelerate(model)
+    with poisoned(), sf.use_backend("native"):
+        found = outcome(fast, x)
+    assert max(map(relative_error, found, outcome(model, x))) < 1e-4
+    assert_same_state(fast, model)
+
+
+def convolutions(calls):
+    return sum(call.function == "conv" for call in calls)
+
+
+def test_a_block_trains_as_one_chain(programs):
+    assert_trains_alike(lambda m, x: m.elu(m.branch(residual(m, x))))
+    assert len(programs) == 2 and convolutions(programs[0]) == 2
+
+
+def test_a_first_layer_joins_the_training_chain(programs):
+    image, fields = ESCNN.trivial(space := ESCNN.plane(4), 1), ESCNN.regular(space, 2)
+    model = ESCNN.SequentialModule(ESCNN.conv(image, fields, 3), ESCNN.InnerBatchNorm(fields))
+    x = ESCNN.GeometricTensor(torch.randn(2, 1, 8, 8), image)
+    fast = sf.accelerate(model)
+    with sf.use_backend("native"):
+        assert relative_error(fast(x).tensor, model(x).tensor) < 1e-5
+    assert [*map(convolutions, programs)] == [1]
+
+
+def test_no_convolution_runs_twice_in_training(programs):
+    def read_later(m, x):
+        y = m.norm(m.conv(x))
+        return m.conv(m.elu(y)).tensor * y.tensor
+
+    assert_trains_alike(read_later)
+    assert [*map(convolutions, programs[:2])] == [2, 0] and len(programs) == 4
+
+
+def test_a_waiting_step_keeps_the_weights_that_it_was_called_with(programs):
+    def edited(m, x):
+        y = m.conv(m.norm(m.conv(x)))
+        for tensor in (m.conv.weights, *m.norm.parameters()):
+            tensor.data.mul_(1.5)
+        return y
+
+    model, x = trained(Scripted(edited)).train(), torch.randn(3, 8, 4, 6)
+    fast = sf.accelerate(model)
+    with sf.use_backend("native"):
+        assert relative_error(call(fast, x), call(model, x)) < 1e-5
+    assert len(programs) == 1

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import sanain_fast as sf
+from sanain_fast.fusion import kinds
 from tests.harness import relative_error, running_on
 from tests.interop.pairs import assert_same_state, call, conv, same_masks, shaken, trained
 from tests.interop.peers import E2CNN, ESCNN
@@ -88,8 +89,10 @@ def launches(script, training=True, **options):
         (lambda m, x: m.relu_(y) if (y := m.norm(x)).shape[0] else y, {}, ["field_norm_act"]),
     ],
 )
-def test_what_shares_a_call(script, options, expected):
-    assert launches(script, **options) == ["steerable_conv", *expected]
+def test_what_shares_a_call(monkeypatch, script, options, expected):
+    with monkeypatch.context() as as_on_a_gpu:
+        as_on_a_gpu.setattr(kinds, "setting", lambda: None)
+        assert launches(script, **options) == ["steerable_conv", *expected]
     assert_same_script(script, **{key: options[key] for key in options.keys() - {"training"}})
 
 

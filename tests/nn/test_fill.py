@@ -30,8 +30,13 @@ BACKBONES = {
 
 
 @pytest.mark.parametrize("kind", BACKBONES)
-def test_the_fill_reaches_the_first_step(kind):
+@pytest.mark.parametrize("chained", [False, True])
+def test_the_fill_reaches_the_first_step(request, kind, chained):
     make, op = BACKBONES[kind]
+    if chained:
+        op = "warp_copies"
+    else:
+        request.getfixturevalue("op_by_op")
     model = sf.SANAIN(make(), copies=1, scaling="isotropic", init_range=2, fill="reflect")
     x = torch.rand(2, 1, 9, 12)
     with backends.record() as calls:

@@ -79,7 +79,7 @@ def test_any_order_of_layers_gives_what_torchs_sequential_gives(seed):
     assert_same_step(fused, plain, lambda model: model.train(seed % 4 > 0)(x))
 
 
-def test_neighbours_share_a_pass_unless_a_hook_is_watching(folds):
+def test_neighbours_share_a_pass_unless_a_hook_is_watching(op_by_op, folds):
     model, x = Sequential(*layers()).eval(), torch.randn(2, 1, 6, 6)
     with backends.record() as calls:
         y = model(x)
@@ -111,7 +111,7 @@ def test_a_subclass_keeps_its_own_forward():
         (lambda given: [nn.Tanh(), *given], "warp_copies", True),
     ],
 )
-def test_sanain_fuses_with_the_first_and_last_steps(monkeypatch, edit, first, by_pixel):
+def test_sanain_fuses_with_the_first_and_last_steps(op_by_op, monkeypatch, edit, first, by_pixel):
     plain = sf.SANAIN(nn.Sequential(*edit(layers()))).double()
     fused = sf.SANAIN(Sequential(*copy.deepcopy(plain.backbone))).double()
     x, eps = torch.randn(2, 1, 7, 6, dtype=torch.float64), torch.rand(2, 2)

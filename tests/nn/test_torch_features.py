@@ -98,7 +98,7 @@ def test_training_can_follow_inference_mode(backend):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_activation_checkpointing(model, reentrant):
+def test_activation_checkpointing(op_by_op, model, reentrant):
     x = batch()[0].requires_grad_()
     (expected,) = torch.autograd.grad(model.backbone(x).square().sum(), x)
     with running_on("native"):
@@ -153,7 +153,9 @@ def test_no_filter_goes_stale(model):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
-def test_parameters_can_be_swapped_after_a_pass(mode):
+def test_parameters_can_be_swapped_after_a_pass(request, mode):
+    if mode is torch.enable_grad:
+        request.getfixturevalue("op_by_op")
     fields = snn.FieldType("C8", 28)  # wide enough that a layer by itself keeps its matrices too
     net, other = (snn.Sequential(snn.SteerableConv(fields, fields, 3)) for _ in range(2))
     x = torch.randn(1, fields.channels, 4, 4)
@@ -169,7 +171,7 @@ def test_parameters_can_be_swapped_after_a_pass(mode):
         assert net(x).equal(expected) and other(x).equal(before)
 
 
-def test_kept_matrices_go_with_their_weight():
+def test_kept_matrices_go_with_their_weight(op_by_op):
     fields = snn.FieldType("C8", 28)
     net = snn.Sequential(snn.SteerableConv(fields, fields, 3))
     gc.collect()

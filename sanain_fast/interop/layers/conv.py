@@ -45,7 +45,7 @@ class Conv(Layer, Expanding):
 
     _transposed = False  # whether it is the transpose of the convolution that is described here
     _least_work = 8_000_000
-    _starts_chains = True
+    _starts_chains = _chains = True
 
     kernel_size: int
     stride: int | Sequence[int]

@@ -30,6 +30,7 @@ class Layer(Deferring):
     # Our ops cost more to call than torch's. On a CPU, they win from about this much `_work` on.
     _least_work: float = 60_000
     _joins = False  # whether its steps can join those before it, and then cost no call
+    _chains = False  # whether they cost no call in a training chain
 
     def _prepare(self) -> None:
         """Derive what it needs from the layer's buffers, or raise `Unsupported`."""
@@ -60,7 +61,9 @@ class Layer(Deferring):
         return self._work(x) >= self._least_work or backends.forced() != "auto"
 
     def _gains_on(self, input: Typed) -> bool:
-        return (self._joins and held.waits(input)) or self._gains(held.like(input))
+        if (self._joins and held.waits(input)) or self._gains(held.like(input)):
+            return True
+        return self._chains and held.waits_to_train(input) and self._work(held.like(input)) > 0
 
     def _refresh(self) -> None:
         self._allow_waiting(peers.tensor_class(self))

@@ -66,6 +66,7 @@ class InnerNorm(Norm):
     """`InnerBatchNorm`, which holds one of torch's batch norms for each size of field."""
 
     _least_work = 150_000
+    _chains = True
 
     def _prepare(self) -> None:
         self._parts = Parts((field.size, field.size) for field in self.in_type)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -112,7 +112,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     return function(*(convert(arg) if isinstance(arg, Tensor) else arg for arg in args))
 
 
-def _room(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+def room(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     large = like.is_cpu and math.prod(shape) * dtype.itemsize >= RECYCLED_BYTES
     # In deterministic mode, torch's own allocator fills new memory.
     if large and not torch.are_deterministic_algorithms_enabled():
@@ -124,9 +124,9 @@ def _room(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """Return room for a kernel's result."""
-    return _room(like, shape, wide(like.dtype))
+    return room(like, shape, wide(like.dtype))
 
 
 def empty_map(like: Tensor, *shape: int) -> Tensor:
     """Return room for a result that is `stored`."""
-    return _room(like, shape, like.dtype if like.dtype in STORED else torch.float32)
+    return room(like, shape, like.dtype if like.dtype in STORED else torch.float32)

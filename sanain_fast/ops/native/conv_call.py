@@ -1,11 +1,12 @@
 """One call of the C++ convolution: which form it follows, and how it is made."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sanain_fast._cache import cached
@@ -18,9 +19,16 @@ from sanain_fast.reference._tensors import wide
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.harmonic import HarmonicForm, harmonic_form
 
-# How x is read: a norm's weight, bias, mean, variance and eps, then a `numbered` activation.
-Prologue = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, float, Numbered]
-AS_IT_IS: Prologue = (None, None, None, None, 0.0, (0, 0.0))
+Array = TypeVar("Array")  # a tensor, or what stands for one in a recorded program
+
+
+class Options(NamedTuple):
+    """Those of the norm and the activation through which x is read, and of y's statistics."""
+
+    eps: float = 0.0
+    activation: Numbered = (0, 0.0)
+    shift_all: bool = True  # whether a field of y has its mean in every channel, or in the first
+
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}
 _WORTH_KEEPING = 2**15  # weights
@@ -128,6 +136,99 @@ class Geometry(NamedTuple):
         return cls((), padding, spec.stride, spec.basis.dilation)
 
 
+class Run(NamedTuple):
+    """One run of the kernel, on arrays that it names. With a partner it writes "weight_grad"."""
+
+    tables: Tables
+    geometry: Geometry
+    groups: int
+    transposed: bool
+    input: str
+    output: str | None
+    partner: str | None = None
+    weight: str = "weight"
+
+
+def _whole(spec: SteerableConv, input: str, output: str | None, partner: str | None = None) -> Run:
+    transposed = input == "grad"
+    found = whole_layer(spec, transposed, output is not None, partner is not None)
+    geometry = Geometry.of(spec, transposed)
+    return Run(found, geometry, spec.groups, transposed, input, output, partner)
+
+
+def forward_run(spec: SteerableConv) -> Run:
+    return _whole(spec, "x", "y")
+
+
+def backward_runs(spec: SteerableConv, x_grad: bool, weight_grad: bool) -> list[Run]:
+    """Return the runs that take "grad", which is y's, to the gradients that are wanted."""
+    if x_grad and mixes_first(spec, weight_grad):
+        return _in_two_steps(spec, weight_grad)
+    # One transposed run gives both gradients. With a stride it works mostly on inserted zeros,
+    # so the weights' gradient is then cheaper from a run of its own.
+    if x_grad and weight_grad and max(spec.stride) == 1:
+        return [_whole(spec, "grad", "x_grad", "x")]
+    runs = [_whole(spec, "x", None, "grad")] if weight_grad else []
+    return [*runs, _whole(spec, "grad", "x_grad")] if x_grad else runs
+
+
+def _in_two_steps(spec: SteerableConv, weight_grad: bool) -> list[Run]:
+    """Multiply back to the gradient of the input's rows, and then filter that."""
+
+    def filtering(derive: Callable[[HarmonicForm], HarmonicForm], input: str, output: str) -> Run:
+        found, geometry = tables(spec.basis, derive), Geometry.of(spec, output == "x_grad")
+        return Run(found, geometry, spec.fields_in, False, input, output, weight="ones")
+
+    mixing = tables(spec.basis, forms.mixing_adjoint), Geometry(), spec.groups, True
+    return [
+        *([filtering(forms.filtering, "x", "rows")] if weight_grad else []),
+        Run(*mixing, "grad", "rows_grad", "rows" if weight_grad else None),
+        filtering(forms.filtering_adjoint, "rows_grad", "x_grad"),
+    ]
+
+
+def output_shape(spec: SteerableConv, name: str) -> tuple[int, ...]:
+    if name == "x_grad":
+        return tuple(spec.x.shape)
+    batch, channels, *size = spec.output_shape
+    rows = spec.fields_in * len(tables(spec.basis).form.rows)
+    return batch, channels if name == "y" else rows, *size
+
+
+# The further arrays of a run, by its output: a bias for each channel, a map to add, two sums for a
+# norm, and the input of that norm if they are its gradients.
+_FURTHER = {
+    "y": ("offset", "residual", "y_mean", "y_variance", None),
+    "x_grad": (None, "x_grad_so_far", "gain_grad", "shift_grad", "normed"),
+}
+
+
+def arguments(
+    run: Run, arrays: Mapping[str, Array | None], options: Options, weights: Sequence[int]
+) -> tuple[object, ...]:
+    """Return the kernel's arguments, up to those about kept matrices. `weights` is a shape.
+
+    x is read through the norm of "gain", "shift", "mean" and "variance", as far as they are given.
+    """
+
+    def named(*names: str | None) -> list[Array | None]:
+        return [None if name is None else arrays.get(name) for name in names]
+
+    further = named(*_FURTHER.get(run.output or "", [None] * 5))
+    if "x" in (run.input, run.partner) or further[-1] is not None:
+        norm = *named("gain", "shift", "mean", "variance"), *options
+    else:
+        norm = *[None] * 4, *Options()
+    stride, padding, spread, dilation = run.geometry
+    fields_out = weights[1] if run.transposed else weights[0] // run.groups
+    return (
+        *(run.tables.native, run.transposed, run.groups),
+        *(in_3d(stride, 1), in_3d(padding, 0), in_3d(spread, 1), dilation),
+        *named(run.input, run.output, run.partner, run.weight, run.partner and "weight_grad"),
+        *(*further, *norm, pays_to_round(fields_out)),
+    )
+
+
 class _Kept(NamedTuple):
     version: int | None = None  # of the weight, when it was last seen
     tables: Tables | None = None
@@ -163,37 +264,18 @@ def pays_to_round(fields_out: int) -> bool:
     return fields_out >= 16
 
 
-def run(
-    tables: Tables,
-    geometry: Geometry,
-    weight: Tensor,
-    groups: int,
-    input: Tensor,
-    *,
-    transposed: bool = False,
-    prologue: Prologue = AS_IT_IS,
-    bias: Tensor | None = None,
-    output: Tensor | None = None,
-    partner: Tensor | None = None,
-    weight_grad: Tensor | None = None,
-) -> None:
-    """Run a layer or its transpose. `weight_grad` gets the gradient of Σ output · partner."""
-    may_keep = not transposed and partner is None and weight.numel() >= _WORTH_KEEPING
-    keeps = may_keep and _is_unchanged(weight)
-    half_products = pays_to_round(weight.shape[1] if transposed else len(weight) // groups)
-    matrices = extension.call(
-        extension.native.conv,
-        tables.native,
-        transposed,
-        groups,
-        in_3d(geometry.stride, 1),
-        in_3d(geometry.padding, 0),
-        in_3d(geometry.spread, 1),
-        geometry.dilation,
-        *map(extension.as_stored, (input, output, partner)),
-        *(weight.to(wide(input.dtype)), bias, weight_grad, *prologue),
-        *(half_products, keeps, kept(weight, tables) if keeps else None),
-        torch.get_num_threads(),
+def run(planned: Run, arrays: Mapping[str, Tensor | None], options: Options) -> None:
+    """Make a run now, on tensors that are as the kernel needs them."""
+    weight, input, found = arrays[planned.weight], arrays[planned.input], planned.tables
+    assert weight is not None and input is not None
+    keeps = planned.output == "y" and weight.numel() >= _WORTH_KEEPING and _is_unchanged(weight)
+    ready = {**arrays, planned.weight: weight.to(wide(input.dtype)).contiguous()}
+    matrices = extension.native.conv(
+        *(
+            to_dlpack(each) if isinstance(each, Tensor) else each
+            for each in arguments(planned, ready, options, weight.shape)
+        ),
+        *(keeps, kept(weight, found) if keeps else None, torch.get_num_threads()),
     )
     if keeps:
-        keep(weight, tables, matrices)
+        keep(weight, found, matrices)

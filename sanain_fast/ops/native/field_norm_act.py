@@ -12,14 +12,21 @@ from sanain_fast.reference.field_norm_act import POOLS, fourier_matrices
 from sanain_fast.steerable.representation import Pointwise
 
 
-def _call(spec: FieldNormAct, statistics: Tensor, y: Tensor | None, grads: Gradients) -> None:
+def call(
+    spec: FieldNormAct, statistics: Tensor, y: Tensor | None, grads: Gradients, summed: bool = False
+) -> None:
+    """Run forward into y or, with `grads`, backward from the gradient in y.
+
+    With `summed`, the gradients of the weight and the bias are given, and not written.
+    """
     residual = None if spec.residual is None else spec.residual.to(spec.x.dtype)
-    maps = spec.x, residual, y, grads.get("x"), grads.get("residual")
+    maps = spec.x, residual, y, grads.get("x"), grads.get("residual"), None
     extension.call(
         extension.native.field_norm_act,
         spec.field.size,
         spec.field.pointwise is Pointwise.CHANNELS,
         spec.batch_statistics,
+        summed,
         spec.eps,
         numbered(spec.activation),
         POOLS.index(spec.pool),
@@ -37,22 +44,8 @@ def _call(spec: FieldNormAct, statistics: Tensor, y: Tensor | None, grads: Gradi
 def run_forward(spec: FieldNormAct, y: Tensor | None) -> Tensor:
     """Fill `y`, if one is given, and return the batch's statistics."""
     statistics = empty(spec.x, 2, spec.fields) if spec.batch_statistics else empty(spec.x, 0)
-    _call(spec, statistics, y, {})
+    call(spec, statistics, y, {})
     return statistics
-
-
-def run_backward(
-    spec: FieldNormAct, statistics: Tensor, y_grad: Tensor, x_grad: Tensor, residual: bool
-) -> Gradients:
-    """`x_grad` may be `y_grad` itself."""
-    grads = {
-        "x": x_grad,
-        "weight": empty(spec.x, spec.fields).zero_(),
-        "bias": empty(spec.x, spec.fields).zero_(),
-        "residual": empty_map(spec.x, *spec.x.shape) if residual else None,
-    }
-    _call(spec, statistics, y_grad, grads)
-    return grads
 
 
 def forward(spec: FieldNormAct) -> tuple[Tensor, Tensor]:
@@ -63,8 +56,14 @@ def forward(spec: FieldNormAct) -> tuple[Tensor, Tensor]:
 
 def backward(spec: FieldNormAct, back: Backward) -> Gradients:
     (grad,), (statistics,) = back.grads, back.constants
-    x_grad = empty_map(spec.x, *spec.x.shape)
-    return run_backward(spec, statistics, grad, x_grad, "residual" in back.needs)
+    grads = {
+        "x": empty_map(spec.x, *spec.x.shape),
+        "weight": empty(spec.x, spec.fields).zero_(),
+        "bias": empty(spec.x, spec.fields).zero_(),
+        "residual": empty_map(spec.x, *spec.x.shape) if "residual" in back.needs else None,
+    }
+    call(spec, statistics, grad, grads)
+    return grads
 
 
 def _limits(spec: FieldNormAct) -> str | None:

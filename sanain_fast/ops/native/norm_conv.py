@@ -5,14 +5,15 @@ from torch import Tensor
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.native import field_norm_act, steerable_conv
-from sanain_fast.ops.native.conv_call import Prologue
+from sanain_fast.ops.native.conv_call import Options
 from sanain_fast.ops.norm_conv import OP, NormConv
 from sanain_fast.reference._scale_shift import numbered
 
 
-def _prologue(norm: FieldNormAct, statistics: Tensor) -> Prologue:
+def _prologue(norm: FieldNormAct, statistics: Tensor) -> steerable_conv.Norm:
     mean, variance = statistics if norm.batch_statistics else (norm.mean, norm.variance)
-    return norm.weight, norm.bias, mean, variance, norm.eps, numbered(norm.activation)
+    arrays = {"gain": norm.weight, "shift": norm.bias, "mean": mean, "variance": variance}
+    return steerable_conv.Norm(arrays, Options(norm.eps, numbered(norm.activation)))
 
 
 def forward(spec: NormConv) -> tuple[Tensor, Tensor]:
@@ -29,8 +30,9 @@ def backward(spec: NormConv, back: Backward) -> Gradients:
     grads = steerable_conv.backward(spec.conv(spec.x), conv_back, _prologue(norm, statistics))
     if (inner := grads.get("x")) is None:
         return grads
-    outer = field_norm_act.run_backward(norm, statistics, inner, inner, False)
-    return {**grads, "x": outer["x"], "gain": outer["weight"], "shift": outer["bias"]}
+    sums = {"x": inner, "weight": grads["gain"], "bias": grads["shift"]}
+    field_norm_act.call(norm, statistics, inner, sums, summed=True)  # x's gradient, in place
+    return grads
 
 
 OP.fused = kernel(

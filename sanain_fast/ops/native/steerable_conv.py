@@ -1,7 +1,7 @@
 """The harmonic `steerable_conv` in C++."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,8 +9,8 @@ from torch import Tensor
 from sanain_fast.ops.core import extension
 from sanain_fast.ops.core.autograd import Backward, Gradients, kernel
 from sanain_fast.ops.core.extension import empty, empty_map
-from sanain_fast.ops.native import conv_call, forms
-from sanain_fast.ops.native.conv_call import AS_IT_IS, Geometry, Prologue
+from sanain_fast.ops.native import conv_call
+from sanain_fast.ops.native.conv_call import Options, Run
 from sanain_fast.ops.steerable_conv import LARGEST_UNROLLED, OP, SteerableConv
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 from sanain_fast.steerable.basis import WHOLE_KERNEL
@@ -39,70 +39,56 @@ def _drawback(spec: SteerableConv) -> str | None:
     return "a 1×1 layer that saves few multiplies is faster as one dense product"
 
 
-def _run_layer(
-    spec: SteerableConv,
-    input: Tensor,
-    prologue: Prologue,
-    transposed: bool = False,
-    **arrays: Any,
+class Norm(NamedTuple):
+    """A norm and an activation, which the kernel applies to x as it reads it."""
+
+    arrays: Mapping[str, Tensor | None] = {}  # "gain", "shift", "mean" and "variance"
+    options: Options = Options()
+
+
+_NO_NORM = Norm()
+
+
+def _run_all(
+    spec: SteerableConv, runs: list[Run], arrays: dict[str, Tensor | None], norm: Norm
 ) -> None:
-    results = (arrays.get(name) is not None for name in ("output", "weight_grad"))
-    tables = conv_call.whole_layer(spec, transposed, *results)
-    operands = Geometry.of(spec, transposed), spec.weight, spec.groups, input
-    conv_call.run(tables, *operands, transposed=transposed, prologue=prologue, **arrays)
+    """Put each run's output into `arrays`."""
+    arrays |= {name: extension.working(t) for name, t in norm.arrays.items() if t is not None}
+    arrays["weight"] = spec.weight
+    for planned in runs:
+        if "x" in (planned.input, planned.partner):
+            arrays["x"] = extension.stored(spec.x)
+        if planned.weight == "ones":
+            arrays["ones"] = spec.weight.new_ones(spec.fields_in, 1, 1)
+        if name := planned.output:
+            arrays[name] = empty_map(spec.x, *conv_call.output_shape(spec, name))
+        conv_call.run(planned, arrays, norm.options)
 
 
-def _transpose_in_two_steps(
-    spec: SteerableConv,
-    grad: Tensor,
-    prologue: Prologue,
-    x_grad: Tensor,
-    weight_grad: Tensor | None,
-) -> None:
-    """Multiply back to the gradient of the input's rows, and then filter that."""
-    basis, fields = spec.basis, spec.fields_in
-    shape = len(grad), fields * len(conv_call.tables(basis).form.rows), *grad.shape[2:]
-    ones, tables = grad.new_ones(fields, 1, 1), partial(conv_call.tables, basis)
-    rows, rows_grad = None, empty_map(grad, *shape)
-    if weight_grad is not None:
-        rows = empty_map(grad, *shape)
-        step = tables(forms.filtering), Geometry.of(spec, False)
-        conv_call.run(*step, ones, fields, spec.x, prologue=prologue, output=rows)
-    mixing = tables(forms.mixing_adjoint), Geometry(), spec.weight, spec.groups
-    conv_call.run(
-        *mixing, grad, transposed=True, output=rows_grad, partner=rows, weight_grad=weight_grad
-    )
-    step = tables(forms.filtering_adjoint), Geometry.of(spec, True)
-    conv_call.run(*step, ones, fields, rows_grad, output=x_grad)
+def forward(spec: SteerableConv, norm: Norm = _NO_NORM) -> Tensor:
+    arrays: dict[str, Any] = {}
+    if spec.bias is not None:
+        arrays["offset"] = extension.working(expand_bias(spec.bias, spec.basis.target))
+    _run_all(spec, [conv_call.forward_run(spec)], arrays, norm)
+    return arrays["y"].to(spec.x.dtype)
 
 
-def forward(spec: SteerableConv, prologue: Prologue = AS_IT_IS) -> Tensor:
-    y = empty_map(spec.x, *spec.output_shape)
-    offset = None if spec.bias is None else expand_bias(spec.bias, spec.basis.target)
-    _run_layer(spec, spec.x, prologue, bias=offset, output=y)
-    return y.to(spec.x.dtype)
-
-
-def backward(spec: SteerableConv, back: Backward, prologue: Prologue = AS_IT_IS) -> Gradients:
+def backward(spec: SteerableConv, back: Backward, norm: Norm = _NO_NORM) -> Gradients:
+    """With a norm, "x" is the gradient of its result, and "gain" and "shift" come with it."""
     x, grad = spec.x, extension.stored(back.grads[0].to(spec.x.dtype))
-    x_grad = empty_map(x, *x.shape) if "x" in back.needs else None
-    weight_grad = empty(x, *spec.weight.shape) if "weight" in back.needs else None
-    if weight_grad is not None and len(x) == 0:
-        weight_grad.zero_()
+    shapes: dict[str, Sequence[int]] = {}
+    if "weight" in back.needs:
+        shapes["weight_grad"] = spec.weight.shape
+    arrays: dict[str, Tensor | None] = {"grad": grad}
+    if norm.arrays and "x" in back.needs:
+        shapes["gain_grad"] = shapes["shift_grad"] = [spec.fields_in]
+        arrays["normed"] = extension.stored(x)
+    for name, shape in shapes.items():
+        arrays[name] = empty(x, *shape) if len(x) else empty(x, *shape).zero_()
+    runs = conv_call.backward_runs(spec, "x" in back.needs, "weight" in back.needs)
+    _run_all(spec, runs, arrays, norm)
 
-    # One transposed call gives both gradients. With a stride it works mostly on inserted zeros,
-    # so the weights' gradient is then cheaper from a call of its own.
-    if x_grad is not None and conv_call.mixes_first(spec, weight_grad is not None):
-        _transpose_in_two_steps(spec, grad, prologue, x_grad, weight_grad)
-    elif x_grad is not None and weight_grad is not None and max(spec.stride) == 1:
-        _run_layer(spec, grad, prologue, True, output=x_grad, partner=x, weight_grad=weight_grad)
-    else:
-        if x_grad is not None:
-            _run_layer(spec, grad, prologue, True, output=x_grad)
-        if weight_grad is not None:
-            _run_layer(spec, x, prologue, partner=grad, weight_grad=weight_grad)
-
-    found = {"x": x_grad, "weight": weight_grad}
+    found = {name: arrays.get(f"{name}_grad") for name in ("x", "weight", "gain", "shift")}
     if "bias" in back.needs:
         found["bias"] = bias_gradient(grad, spec.basis.target)
     return found

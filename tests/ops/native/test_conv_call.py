@@ -25,9 +25,9 @@ def derived(monkeypatch):
         ways[id(found := tables(basis, derive))] = derive
         return found
 
-    def watched_run(found, *args, **options):
-        ran.add(ways[id(found)])
-        run(found, *args, **options)
+    def watched_run(planned, *args):
+        ran.add(ways[id(planned.tables)])
+        run(planned, *args)
 
     monkeypatch.setattr(conv_call, "tables", watched_tables)
     monkeypatch.setattr(conv_call, "run", watched_run)
