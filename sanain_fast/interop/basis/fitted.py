@@ -23,13 +23,21 @@ class Fit:
     target: str
     rings: tuple[float, ...]
     change: Array  # [the peer's basis filter, ours]
+    only_scales: bool  # whether `change` is diagonal, as it is for most 1×1 layers
 
     def weights(self, theirs: Tensor) -> Tensor:
+        """`theirs` is [target field, source field, filter]."""
+        if self.only_scales:  # torch is slow at so thin a product, and with a short last axis
+            return theirs * constant(theirs, _scales, self, theirs.shape[1])
         return theirs @ constant(theirs, _change, self)
 
 
 def _change(fit: Fit) -> Array:
     return fit.change
+
+
+def _scales(fit: Fit, sources: int) -> Array:
+    return np.tile(np.diag(fit.change), (sources, 1))
 
 
 def fitted(
@@ -64,4 +72,11 @@ def _solve(basis: Basis, filters: Array) -> Fit:
     if not error <= TOLERANCE:
         raise ValueError(f"our basis misses the filters by {error:.0e}")
     rings = tuple(float(number) for ring in basis.rings for number in ring)
-    return Fit(basis.source.name, basis.target.name, rings, change)
+    return Fit(basis.source.name, basis.target.name, rings, change, _is_diagonal(change))
+
+
+def _is_diagonal(change: Array) -> bool:
+    """Up to the rounding of the peer's filters, which are float32."""
+    rows, columns = change.shape
+    others = np.abs(change * (1 - np.eye(rows, columns)))
+    return rows == columns and bool((others <= 1e-7 * np.abs(np.diag(change))[:, None]).all())

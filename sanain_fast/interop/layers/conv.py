@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -75,7 +75,7 @@ class Conv(Layer, Expanding):
             raise Unsupported("its filter does not have the shape that its groups need")
         fit = self._fit(pairs[0]) if len(inputs) == len(outputs) == 1 else None
         self._form = fit or self._bundled(pairs)
-        self._adds_bias = self.bias is not None and self._bias_is_one_a_field()
+        self._bias_factor = None if self.bias is None else self._factor_of_bias()
         self._is_dense_on_cpu = self._route_on("cpu")[0] == "reference"
         channels = self.in_type.size * self.out_type.size // self.groups
         self._filter_size = channels * self.kernel_size**self._ndim
@@ -119,13 +119,15 @@ class Conv(Layer, Expanding):
         described = self._ordered(*ends), self._ordered(inputs, outputs)
         return bundled(any_group(self._ndim), *described, families, self.dilation)
 
-    def _bias_is_one_a_field(self) -> bool:
-        """Tell whether the bias lies where the op adds its own, which saves a pass."""
+    def _factor_of_bias(self) -> float | None:
+        """Return what turns the bias into the op's own, which saves a pass, if a factor does."""
         if not isinstance(self._form, Fit):
-            return False
+            return None
         invariant = representation(self._ordered(self._form.source, self._form.target)[1]).invariant
-        by_field = array(self.bias_expansion).reshape(len(self.out_type), len(invariant), -1)
-        return np.allclose(by_field, by_field[:, :1] * invariant[:, None], atol=1e-7)
+        ours = np.kron(np.eye(len(self.out_type)), invariant[:, None])
+        theirs = array(self.bias_expansion)
+        fits = ours.shape == theirs.shape and np.allclose(theirs, theirs[0, 0] * ours, atol=1e-7)
+        return float(theirs[0, 0]) if fits else None
 
     def _example(self, device: torch.device | str) -> SteerableConv:
         """Return a call on an empty batch, for the dispatcher to judge."""
@@ -157,20 +159,25 @@ class Conv(Layer, Expanding):
         return steps.Window(self.kernel_size, stride, padding, self.dilation, self._form.rings)
 
     def _our_weights(self) -> Tensor:
+        if isinstance(form := self._form, Fit):
+            return form.weights(self._family(self.weights, self._shapes[0]))
         parts = cut(self.weights, [a * b * c for a, b, c in self._shapes], 0)
-        families = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
-        families = [part.transpose(0, 1) if self._transposed else part for part in families]
-        form = self._form
-        return form.weights(families[0]) if isinstance(form, Fit) else form.weights(families)
+        return form.weights([*map(self._family, parts, self._shapes)])
+
+    def _family(self, weights: Tensor, shape: Sequence[int]) -> Tensor:
+        return weights.view(shape).transpose(0, 1) if self._transposed else weights.view(shape)
 
     def _operands(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Return the weights, the bias of each field, and else that of each channel."""
-        with torch.autocast(self.weights.device.type, enabled=False):
-            weights = self._our_weights()
-            bias = None if self.bias is None else self.bias_expansion @ self.bias
-        if bias is not None and self._adds_bias:
-            return weights, bias.view(len(self.out_type), -1)[:, 0], None
-        return weights, None, bias
+        device = self.weights.device.type
+        lowers = torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if lowers else nullcontext():
+            weights, bias = self._our_weights(), self.bias
+            if bias is None:
+                return weights, None, None
+            if self._bias_factor is not None:
+                return weights, bias * self._bias_factor, None
+            return weights, None, self.bias_expansion @ bias
 
     def _run(self, x: Tensor) -> Tensor:
         weights, bias, by_channel = self._operands()
