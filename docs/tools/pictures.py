@@ -19,6 +19,8 @@ from torch import Tensor
 import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.data.masks.patches import MaskSplit
+from sanain_fast.data.sources import digits
+from sanain_fast.data.sources.distortions import rotations
 from sanain_fast.nn import FieldType, SteerableConv
 from sanain_fast.nn.pose_head import PoseHead
 from sanain_fast.runs import run_folder
@@ -120,6 +122,43 @@ def copies(folder: Path) -> Figure:
     return figure
 
 
+def frame(folder: Path) -> Figure:
+    """Show one digit under affine maps and on several grounds, above its frames."""
+    torch.manual_seed(0)
+    upright = digits.upright()
+    digit, _ = upright.batch(np.flatnonzero(upright.labels == 4)[:1])
+    # Each is the angle of a stretch, its two factors, the turn after it, and the digit's place.
+    poses = [
+        (0, 1.6, 1.6, 0, 0, 0),
+        (0, 0.9, 0.9, 30, -15, 14),
+        (45, 2.6, 1.2, -20, 2, 0),
+        (100, 1.1, 2.1, 25, 6, -8),
+        (20, 1.5, 1.0, -10, -10, -12),
+        (140, 2.0, 1.2, 15, 4, 6),
+    ]
+    angle, wide, high, turn, *place = torch.tensor(poses).T
+    axes, factors = rotations(angle.deg2rad()), torch.stack([wide, high], 1).diag_embed()
+    inverse = (rotations(turn.deg2rad()) @ axes @ factors @ axes.mT).inverse()
+    maps = torch.cat([inverse, -inverse @ torch.stack(place, 1)[..., None]], 2)
+    x = ops.affine_warp(digit.expand(len(poses), -1, -1, -1), maps[None], (72, 72))
+    x[3] += 0.12 * torch.randn_like(x[3])
+    for top, left in ((54, 10), (60, 56), (44, 62), (8, 60), (62, 34)):
+        x[4, :, top : top + 4, left : left + 3] = 1
+    x[5] = 1 - x[5]
+    titles = "as it is", "small", "stretched", "in noise", "in clutter", "dark on white"
+
+    framing, figure = sf.nn.Frame(side=32).eval(), _figure(9.5, 3.5)
+    found, views = framing.measured(x), framing(x)
+    views[5] += 1  # a frame's background is 0, which would be drawn grey
+    circle = rotations(torch.linspace(0, 2 * torch.pi, 100))[..., 0].T
+    rows, columns = (found.centre + 2.5 * found.root @ circle + (72 - 1) / 2).unbind(1)
+    for at, (above, below) in enumerate(figure.subplots(2, len(x)).T):
+        _show(above, x[at, 0], titles[at], "input" * (not at))
+        above.plot(columns[at], rows[at], color=ORANGE, scalex=False, scaley=False)
+        _show(below, views[at, 0], label="its frame" * (not at))
+    return figure
+
+
 def pose(folder: Path) -> Figure:
     run = folder / "runs/digits"
     backbone: Any = sf.load(run).backbone
@@ -178,7 +217,7 @@ def report(folder: Path) -> None:
 
 
 PICTURES: dict[str, Callable[[Path], Figure | None]] = {
-    draw.__name__: draw for draw in (fields, harmonic, copies, pose, nuclei, report)
+    draw.__name__: draw for draw in (fields, harmonic, copies, frame, pose, nuclei, report)
 }
 
 

@@ -31,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probabilities", action="store_true", help="add each class's calibrated probability"
     )
     parser.add_argument(
-        "--pose", action="store_true", help="add the turn of each sample from its class's own pose"
+        "--pose",
+        action="store_true",
+        help="add the turn of each sample from its class's own pose and, with a frame, its "
+        "object's centre, size, elongation and angle",
     )
     parser.add_argument(
         "--embeddings",

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from sanain_fast.nn import InvariantPool
+from sanain_fast.nn import SANAIN, InvariantPool
 from sanain_fast.nn.backbone import Backbone
 from sanain_fast.nn.pose_head import PoseHead
 
@@ -16,6 +16,7 @@ class EmbeddingReader:
     its largest value over the orientations, so they are invariant even if the pose is learned."""
 
     def __init__(self, model: nn.Module) -> None:
+        model = model.backbone if isinstance(model, SANAIN) else model  # without a frame's head
         self._seen: list[Tensor] = []
         self._pool: nn.Module = nn.Identity()
         backbones = [each for each in model.modules() if isinstance(each, Backbone)]

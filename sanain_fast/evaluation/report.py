@@ -79,6 +79,7 @@ class Report:
         sections = {
             "Cross-validation": self._folds(),
             "Training": self._curves(),
+            "What the frame shows": self._frames(x),
             "Both ends of the learned range": self._ends(x[:4]),
             f"{measure.title} under distortion": self._sweeps(),
             **{each.title: _section(each) for each in own},
@@ -132,8 +133,18 @@ class Report:
             if keys
         )
 
+    def _frames(self, x: Tensor) -> str:
+        if not isinstance(self.model, SANAIN) or self.model.frame is None:
+            return ""
+        pairs = zip(x, self.model.frame.eval()(x), strict=True)
+        shown = (_row([figures.picture(a, "input"), figures.picture(b, "frame")]) for a, b in pairs)
+        note = "The network sees only the frame. If that misses what matters, give --frame none."
+        return f"<p>{note}</p>{_row(shown)}"
+
     def _ends(self, x: Tensor) -> str:
         if not isinstance(self.model, SANAIN) or self.model.scale_range == (1, 1):
+            return ""
+        if self.model.frame is not None:  # its predictions stretch nothing
             return ""
         low, high = self.model.scale_range
         factors = (low, 1, high)

@@ -3,6 +3,7 @@
 from sanain_fast.nn.conv import Linear, PatchEmbedding, SteerableConv, SteerableConvTranspose
 from sanain_fast.nn.dropout import FieldDropout
 from sanain_fast.nn.fieldwise import Downsample, FieldActivation, FieldBatchNorm
+from sanain_fast.nn.frame.frame import Frame
 from sanain_fast.nn.gated import GatedActivation, NormActivation
 from sanain_fast.nn.invariant import InvariantPool, NormPool
 from sanain_fast.nn.layer_norm import FieldLayerNorm
@@ -29,6 +30,7 @@ __all__ = [
     "FieldMaxPool",
     "FieldType",
     "FourierMellin",
+    "Frame",
     "GatedActivation",
     "InvariantPool",
     "Linear",

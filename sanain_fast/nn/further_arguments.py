@@ -9,7 +9,6 @@ from functools import partial
 
 from torch import Tensor
 
-from sanain_fast import ops
 from sanain_fast._checks import one_of
 from sanain_fast.ops.core import checks
 
@@ -28,17 +27,17 @@ def for_copies(
     further: Mapping[str, object],
     treatments: Mapping[str, str],
     x: Tensor,
-    scale: Tensor,
-    fill: str,
+    copies: int,
+    warp: Callable[[Tensor], Tensor],
 ) -> dict[str, object]:
-    """Return the arguments for a batch of copies · batch, given the stretches of x's copies."""
+    """Return the arguments for a batch of copies · batch, given the `warp` that makes x's."""
     found = {}
     for name, value in further.items():
         treatment = treatments.get(name)
         if treatment == "stretched":
-            value = _each_tensor(partial(_stretched, name, x, scale, fill), value)
+            value = _each_tensor(partial(_stretched, name, x, warp), value)
         elif treatment != "shared":
-            value = _each_tensor(partial(_repeated, name, x, scale, treatment is not None), value)
+            value = _each_tensor(partial(_repeated, name, x, copies, treatment is not None), value)
         found[name] = value
     return found
 
@@ -55,7 +54,7 @@ def _each_tensor(change: Callable[[Tensor], Tensor], value: object) -> object:
     return value
 
 
-def _repeated(name: str, x: Tensor, scale: Tensor, as_asked: bool, value: Tensor) -> Tensor:
+def _repeated(name: str, x: Tensor, copies: int, as_asked: bool, value: Tensor) -> Tensor:
     if value.ndim == 0:
         return value
     if value.shape[0] != x.shape[0]:
@@ -69,10 +68,10 @@ def _repeated(name: str, x: Tensor, scale: Tensor, as_asked: bool, value: Tensor
             f"{name} has the size of x, and would not line up with its stretched copies. Give "
             f"SANAIN arguments={{{name!r}: 'stretched'}}, or 'repeated' if that does not matter"
         )
-    return value.expand(scale.shape[0], *value.shape).flatten(0, 1)
+    return value.expand(copies, *value.shape).flatten(0, 1)
 
 
-def _stretched(name: str, x: Tensor, scale: Tensor, fill: str, value: Tensor) -> Tensor:
+def _stretched(name: str, x: Tensor, warp: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
     checks.floating(name, value)
     checks.same_device(name, value, x)
     if value.ndim != x.ndim or (value.shape[0], *value.shape[2:]) != (x.shape[0], *x.shape[2:]):
@@ -80,4 +79,4 @@ def _stretched(name: str, x: Tensor, scale: Tensor, fill: str, value: Tensor) ->
             f"{name} is stretched, so it must be shaped like x, {list(x.shape)}, but for its "
             f"channels; got {list(value.shape)}"
         )
-    return ops.warp_copies(value, scale, fill).flatten(0, 1)
+    return warp(value)

@@ -1,6 +1,7 @@
 """SANAIN: a backbone averaged over copies of its input, stretched by a learned amount."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from sanain_fast import ops
 from sanain_fast._checks import number, one_of, whole_number
 from sanain_fast.nn import stretches
 from sanain_fast.nn.backbone import Backbone
+from sanain_fast.nn.frame.frame import Frame, frame_for
 from sanain_fast.nn.further_arguments import check_treatments, for_copies
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
 from sanain_fast.nn.typed_tensors import call_on_tensor
@@ -79,6 +81,10 @@ class SANAIN(nn.Module):
             "repeated" is the default: the first axis is the batch, and each copy gets its sample's
             entry. A "stretched" one is a map like x, and is stretched with it. A "shared" one
             belongs to no sample, and is passed as it is.
+        frame: for one object on a plain background. "size" measures its place and its size, and
+            "affine" its stretch too. The backbone then sees the object without them, and the copies
+            differ by turns. They are stretched only where ε is random or given. An `nn.Frame` has
+            more choices, such as a smaller grid.
     """
 
     def __init__(
@@ -97,6 +103,7 @@ class SANAIN(nn.Module):
         output: str = "vector",
         ignore_index: int = -100,
         arguments: Mapping[str, str] | None = None,
+        frame: str | Frame | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(backbone, nn.Module):
@@ -107,7 +114,10 @@ class SANAIN(nn.Module):
         one_of("output", output, ("vector", "dense"))
         if criterion is not None and not callable(criterion):
             raise TypeError(f"criterion must be callable, got {type(criterion).__name__}")
+        if frame is not None and output == "dense":
+            raise ValueError("a frame holds one object, so it cannot give output='dense'")
         self.backbone = backbone
+        self.frame = frame_for(backbone, frame)
         self.criterion = criterion
         self.fill = fill
         self.output = output
@@ -190,7 +200,24 @@ class SANAIN(nn.Module):
         return self._outputs(x, scale), theta
 
     def _outputs(self, x: Tensor, scale: Tensor, /, **further: object) -> Tensor:
-        return split_axis(self._run_backbone(x, scale, **further), 0, scale.shape[:2])
+        if self.frame is None:
+            return split_axis(self._run_backbone(x, scale, **further), 0, scale.shape[:2])
+        found = self.frame.measured(x)
+        maps = self.frame.maps(found, scale, self._is_random())
+        warp = partial(self.frame.warp, maps=maps, fill=self.fill)
+        further = for_copies(further, self.arguments, x, scale.shape[0], warp)
+        outputs = call_on_tensor(self.backbone, self.frame.erased(warp(found.x)), **further)
+        outputs = split_axis(self._checked(outputs, False, x, scale), 0, scale.shape[:2])
+        if self.frame.head is None:
+            return outputs
+        if outputs.shape[2] != self.frame.outputs:
+            raise ValueError(
+                f"the frame has outputs={self.frame.outputs}, but the backbone {outputs.shape[2]}"
+            )
+        return outputs + self.frame.head(found.root).to(outputs.dtype)
+
+    def _is_random(self) -> bool:
+        return self.training or self.eval_sampling == "random"
 
     def _scale(self, x: Tensor, eps: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return σ as [copies, batch, spatial axes], and θ."""
@@ -202,6 +229,8 @@ class SANAIN(nn.Module):
             first = torch.randint(self.copies, (x.shape[0], 1), device=x.device)
             taken = torch.arange(self.train_copies, device=x.device)[:, None, None] + first
             scale = scale.take_along_dim(taken % self.copies, 0)
+        if self.frame is not None:  # a bad pixel spoils its measurement
+            return scale, theta
         # A crop, a stride or a ReLU could lose a bad pixel. A scale of NaN spoils the whole copy.
         sound = x.detach().flatten(1).sum(1, dtype=precise).isfinite()
         return torch.where(sound[:, None], scale, torch.nan), theta
@@ -232,8 +261,10 @@ class SANAIN(nn.Module):
         """Return ε as [copies, batch]. Crossed copies share theirs within a group."""
         members = x.ndim - 2 if self.scaling == "crossed" else 1
         groups = self.copies // members
-        if self.training or self.eval_sampling == "random":
+        if self._is_random():
             eps = 2 * torch.rand(groups, 1, x.shape[0], dtype=dtype, device=x.device) - 1
+        elif self.frame is not None:
+            eps = torch.zeros(1, 1, 1, dtype=dtype, device=x.device)
         else:
             eps = (2 * torch.arange(groups, dtype=dtype, device=x.device) + 1) / groups - 1
             if groups == 1 and members > 1:
@@ -249,9 +280,15 @@ class SANAIN(nn.Module):
         elif fuses_with_copies(self.backbone) and not further:
             outputs, by_pixel = run_on_copies(self.backbone, x, scale, self.fill)
         else:
-            copies = ops.warp_copies(x, scale, self.fill)
-            further = for_copies(further, self.arguments, x, scale, self.fill)
-            outputs = call_on_tensor(self.backbone, copies.flatten(0, 1), **further)
+            warp = partial(self._stretched, scale=scale)
+            further = for_copies(further, self.arguments, x, scale.shape[0], warp)
+            outputs = call_on_tensor(self.backbone, warp(x), **further)
+        return self._checked(outputs, by_pixel, x, scale)
+
+    def _stretched(self, x: Tensor, scale: Tensor) -> Tensor:
+        return ops.warp_copies(x, scale, self.fill).flatten(0, 1)
+
+    def _checked(self, outputs: Tensor, by_pixel: bool, x: Tensor, scale: Tensor) -> Tensor:
         checks.tensor("the backbone's output", outputs)
         shape, batch = outputs.shape, scale.shape[0] * x.shape[0]
         keeps_size = not by_pixel and shape[2:] == x.shape[2:] and shape[0] == batch

@@ -28,6 +28,10 @@ def _calibrate(module: Any, _: object, logits: object) -> object:
     return module._calibration["scale"] * logits + offsets
 
 
+def _scale(module: Any, _: object, logits: Tensor) -> Tensor:
+    return module._calibration["scale"] * logits
+
+
 def _holder(model: nn.Module) -> nn.Module:
     return model.backbone if isinstance(model, SANAIN) else model
 
@@ -41,6 +45,9 @@ def attach(model: nn.Module, calibration: Calibration) -> None:
     offsets = torch.tensor(calibration.get("offsets", [0.0]), device=weight.device)
     holder.register_buffer("_offsets", offsets, persistent=False)
     holder.register_forward_hook(_calibrate)
+    if isinstance(model, SANAIN) and model.frame and model.frame.head:  # it adds to the logits
+        vars(model.frame.head)["_calibration"] = dict(calibration)
+        model.frame.head.register_forward_hook(_scale)
 
 
 def of(model: nn.Module) -> Calibration:

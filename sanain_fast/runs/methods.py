@@ -9,12 +9,13 @@ from torch.optim import Optimizer
 
 from sanain_fast.models.averaged import GridAverage
 from sanain_fast.models.pretrained import Architecture
-from sanain_fast.nn import SANAIN, StretchedConv
+from sanain_fast.nn import SANAIN, Frame, StretchedConv
 from sanain_fast.runs import backbones
 from sanain_fast.runs.settings import METHODS, Settings
 from sanain_fast.tasks.task import Task
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
+_JITTER = 0.1  # of a frame, at an augmentation of 1
 
 
 class Method(nn.Module):
@@ -67,9 +68,8 @@ class Method(nn.Module):
 
     def backbone(self) -> nn.Module:
         """Return a new backbone, as the settings describe it."""
-        return backbones.create(
-            self.settings, self.shape, self.task.outputs, self.task.dense, self.architecture
-        )
+        shape, task = self.settings.seen(self.shape), self.task
+        return backbones.create(self.settings, shape, task.outputs, task.dense, self.architecture)
 
     def finished(self, network: nn.Module) -> nn.Module:
         """Give a network the task's last step, and make it respect reflections if that is asked."""
@@ -101,6 +101,7 @@ class Sanain(Method):
     uses = (
         *("copies", "train_copies", "scaling", "init_range", "fixed_range"),
         *("range_weight", "variance_weight", "mirrors", "label_smoothing"),
+        *("frame", "frame_share", "frame_side", "frame_head"),
     )
     undecayed = ("raw_theta", "raw_prior")
     tuned = True
@@ -123,6 +124,24 @@ class Sanain(Method):
             fill=settings.fill,
             train_copies=settings.train_copies or None,
             output="dense" if self.task.dense else "vector",
+            frame=self._frame() if settings.framed else None,
+        )
+
+    def _frame(self) -> Frame:
+        settings, task = self.settings, self.task
+        if task.dense or not task.rescales:
+            raise ValueError(
+                f"--frame {settings.frame} hides an object's place, size and angle, "
+                f"which --task {settings.task} needs"
+            )
+        return Frame(
+            share=settings.frame_share if settings.frame == "affine" else 0,
+            side=settings.frame_side,
+            pose="any" if settings.pose == "any" else "learned",
+            jitter=settings.augment * _JITTER,
+            erase=settings.erase,
+            mirrors=settings.mirrors,
+            outputs=task.outputs if settings.frame_head else None,
         )
 
     def forward(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,13 +18,15 @@ from torch import Tensor, nn
 from sanain_fast._checks import whole_number
 from sanain_fast.data.io.maps import writer
 from sanain_fast.data.io.raster import for_tiles
+from sanain_fast.data.io.scales import scale_of
 from sanain_fast.data.preprocess.preprocessing import Sample
 from sanain_fast.data.sources.unlabelled import Found, Inputs
 from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.evaluation.pose import PoseReader
 from sanain_fast.evaluation.scores import with_variance
 from sanain_fast.nn import SANAIN
-from sanain_fast.runs import calibration, migrations
+from sanain_fast.nn.frame.locating import outline
+from sanain_fast.runs import calibration, migrations, poses
 from sanain_fast.tasks import maps
 from sanain_fast.tasks.segment import Segment
 
@@ -48,6 +50,8 @@ class Prediction:
         probabilities: each class's, by name.
         variance: that of the outputs over SANAIN's copies. Beside a mask, it is a map.
         pose: how the sample is turned, such as "45°".
+        frame: beside the pose, the place, size, elongation and direction of the object that the
+            run's frame found, by the names of the command's columns.
         embedding: the sample's invariant features.
         mask: the values of the mask that the command writes, or each pixel's object from 1. It is
             upright, and lies on the sample as that was read.
@@ -66,6 +70,7 @@ class Prediction:
     probabilities: Mapping[str, float] | None = None
     variance: float | NDArray[np.float32] | None = None
     pose: str | None = None
+    frame: Mapping[str, float | str] | None = None
     embedding: NDArray[np.float32] | None = None
     mask: NDArray[Any] | None = None
     no_data: int | None = None
@@ -191,7 +196,7 @@ class Predictor:
                 else:
                     outputs = self.model(x)
             if reader:
-                more["pose"] = reader.poses(outputs)
+                more["pose"] = reader.poses(x, outputs)
             if embedder:
                 more["embedding"] = list(embedder.embeddings(len(x)).cpu().numpy())
             if wanted.probabilities:
@@ -199,10 +204,20 @@ class Predictor:
                 more["probabilities"] = [dict(zip(task.names, p, strict=True)) for p in chances]
             return outputs.cpu(), more
 
-        def predictions(samples: Iterator[tuple[str, Tensor]]) -> Iterator[Prediction]:
+        def read(found: Found) -> tuple[str, Tensor, dict[str, float | str] | None]:
+            x, placement = self.config.preprocessing.placed(found.raster)
+            if not (wanted.pose and settings.framed):
+                return found.name, x, None
+            centre, covariance = (each[0].double().numpy() for each in outline(x[None]))
+            scale = scale_of(found.raster, found.file if found.whole_file else None)
+            return found.name, x, poses.described(centre, covariance, placement, scale)
+
+        def predictions() -> Iterator[Prediction]:
+            samples = inputs.map(read)
             while batch := list(islice(samples, size)):
-                names, tensors = zip(*batch, strict=True)
+                names, tensors, frames = zip(*batch, strict=True)
                 outputs, more = answers(torch.stack(tensors).to(device))
+                more["frame"] = list(frames)
                 for at, (name, own) in enumerate(zip(names, outputs, strict=True)):
                     if own.isfinite().all():
                         extras = {key: column[at] for key, column in more.items()}
@@ -210,7 +225,7 @@ class Predictor:
                     else:
                         inputs.report(ValueError(f"{name}: the model's output is NaN or infinite"))
 
-        return predictions(iter(inputs))
+        return predictions()
 
     # An answer at every pixel
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from sanain_fast import models
 from sanain_fast.models import pretrained
-from sanain_fast.nn import SANAIN
+from sanain_fast.nn import SANAIN, Frame
 from sanain_fast.runs import calibration, run_folder
 from sanain_fast.runs.run_folder import CONFIG, WEIGHTS
 
@@ -25,6 +25,7 @@ def _described(model: nn.Module) -> dict[str, Any]:
         names = inspect.signature(SANAIN).parameters.keys() - _NOT_ATTRIBUTES
         wrapper = {name: getattr(model, name) for name in sorted(names)}
         wrapper["learn_range"] = isinstance(model.raw_theta, nn.Parameter)
+        wrapper["frame"] = model.frame and model.frame.arguments()
         model = model.backbone
     if "_created" not in vars(model):
         raise ValueError(
@@ -47,7 +48,10 @@ def _built(description: Mapping[str, Any]) -> nn.Module:
         vars(network)["_created"] = made
     else:
         network = models.create(**made)
-    return SANAIN(network, **description["sanain"]) if description["sanain"] else network
+    if not (wrapper := description["sanain"]):
+        return network
+    frame = wrapper.get("frame")
+    return SANAIN(network, **wrapper | {"frame": frame and Frame(**frame)})
 
 
 def _architecture(model: nn.Module) -> tuple[object, ...]:

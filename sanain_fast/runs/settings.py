@@ -31,6 +31,7 @@ FROM_DATA = (
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
     *("init_range", "fixed_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
     *("resize", "standardise_each", "no_data", "micro_batch", "prefer_later", "erase"),
+    *("frame", "frame_share", "frame_side", "frame_head", "size"),
 )
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
@@ -42,6 +43,8 @@ _MOST = {
     "width": 16,
     "sensitivity": 1,
     "erase": 1,
+    "frame_share": 1,
+    "frame_side": 1024,
 }
 
 
@@ -143,6 +146,16 @@ class MethodSettings:
     """What surrounds the backbone. Each method names the ones that it `uses`."""
 
     method: str = _setting("sanain", "how the backbone is wrapped", choices=METHODS)
+    frame: str = _setting(
+        "none",
+        "measure an object's place and size, or its stretch too, and take them out",
+        choices=("none", "size", "affine"),
+    )
+    frame_share: float = _setting(0.5, "affine: the share of the stretch that is taken out", 0.0)
+    frame_side: int = _setting(32, "the side of the grid on which a frame shows its object", 4)
+    frame_head: bool = _setting(
+        False, "let an object's size and elongation count too", action=BooleanOptionalAction
+    )
     copies: int = _setting(2, "transformed copies of each input", 1)
     train_copies: int = _setting(0, "how many of them a training step takes; 0 is all", 0)
     mirrors: bool = _setting(False, "a mirror image has the same label: be exactly invariant to it")
@@ -268,6 +281,14 @@ class Settings(
     def unstretched(self) -> bool:
         """Whether the model is a SANAIN whose copies are all the input itself."""
         return self.method == "sanain" and self.fixed_range and self.init_range == 1
+
+    @property
+    def framed(self) -> bool:
+        return self.method == "sanain" and self.frame != "none"
+
+    def seen(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the shape in which the backbone sees an input of `shape`, channels first."""
+        return (shape[0], *[self.frame_side] * (len(shape) - 1)) if self.framed else shape
 
     @property
     def inputs(self) -> list[Path]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sanain_fast.data.preprocess.canvas import ink_level
 from sanain_fast.data.sources.distortions import rotations, shifted
+from sanain_fast.nn.erasing import erased
 from sanain_fast.ops.affine_warp import affine_warp, from_xyz
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
@@ -63,16 +64,6 @@ def _ink(x: Tensor) -> tuple[Tensor, Tensor]:
     return (highs + lows) / 2, (highs - lows) / 2
 
 
-def _erased(x: Tensor, share: float) -> Tensor:
-    """Set a box with this share of each side to 0. Its centre lies anywhere in the sample."""
-    inside = torch.ones_like(x[:, :1], dtype=torch.bool)
-    for axis, side in enumerate(x.shape[2:], 2):
-        places = (torch.arange(side, device=x.device) + 0.5) * (2 / side) - 1
-        along = places.view(-1, *[1] * (x.ndim - 1 - axis))
-        inside &= (along - _uniform(x, *[1] * (x.ndim - 1))).abs() < share
-    return x.masked_fill(inside, 0)
-
-
 class Augmentation:
     """Turns, scales and moves each sample, cuts out `crop` of each side, and perhaps mirrors it.
 
@@ -94,6 +85,8 @@ class Augmentation:
 
     def __call__(self, x: Tensor, target: Tensor, task: Task) -> tuple[Tensor, Tensor]:
         settings = self.settings
+        if settings.framed:  # the frame would undo these maps, so it draws its own
+            return x, target
         if most := settings.max_shift:
             offsets = torch.randint(-most, most + 1, (len(x), x.ndim - 2), device=x.device)
             x, target = shifted(x, offsets), task.moved(target, partial(shifted, offsets=offsets))
@@ -102,7 +95,7 @@ class Augmentation:
             move = self._draw(x, mirrors, task.rescales)
             x, target = move(x), task.moved(target, move)
         if settings.erase:
-            x = _erased(x, settings.erase)
+            x = erased(x, settings.erase)
         if light := settings.augment * task.relighting:
             gain, offset = light * _uniform(x, 2, *[1] * (x.ndim - 1)).transpose(0, 1)
             x = torch.addcmul(offset, x, gain.exp())

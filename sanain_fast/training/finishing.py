@@ -104,7 +104,11 @@ def finish(
         say(f"most worth labelling next: the first rows of {to_label}")
     for name, result in results.items():
         say(f"{name} score: {100 * result['score']:.1f}")
-    learned = {} if method.settings.unstretched else metrics["learned"]
+    learned = (
+        {}
+        if settings.unstretched or (settings.framed and settings.fixed_range)
+        else metrics["learned"]
+    )
     if learned:
         say("learned range: " + ", ".join(f"{name} {value:.3f}" for name, value in learned.items()))
     say("backend: " + (", ".join(f"{op} {name}" for op, name in used.items()) or "plain PyTorch"))

@@ -15,7 +15,10 @@ from sanain_fast.training.planning.idle import idle
 from sanain_fast.training.world import World
 from tests.cli.runs import QUICK, TWO_CLASSES, call, spots, write_npz
 
+OF_A_FRAME = {"frame_share": 1, "frame_side": 6, "frame_head": True}
 OF_METHODS = {
+    "frame": "affine",
+    **OF_A_FRAME,
     "copies": 4,
     "train_copies": 1,
     "mirrors": True,
@@ -68,6 +71,8 @@ def test_a_methods_flag_warns_exactly_if_it_changes_nothing(method, narrow):
         ({"method": "backbone"}, {"group": "C2", "width": 2, "pose": "learned", "fill": "reflect"}),
         ({"copies": 1}, {"variance_weight": 5}),
         ({"copies": 1, "init_range": 1, "fixed_range": True}, {"scaling": "isotropic"}),
+        ({"frame": "affine", "frame_side": 8}, {**OF_A_FRAME, "max_shift": 1, "erase": 0.5}),
+        ({"frame": "size", "frame_side": 8}, {"frame_share": 1}),
         ({"method": "lila", "burn_in": 2}, {"tune_samples": 1}),
         ({}, {**OF_NET_K, **OF_SCHEDULES, "spectrum": "fftshift"}),
         ({"backbone": "net-k", "fusion": "add"}, {**OF_NET_K, "spectrum": "fftshift"}),

@@ -64,7 +64,7 @@ def test_the_estimated_pose_turns_with_the_image(group):
     def degrees(x):
         with reader.watching():
             outputs = model(x)
-        return [float(pose.removesuffix("°")) for pose in reader.poses(outputs)]
+        return [float(pose.removesuffix("°")) for pose in reader.poses(x, outputs)]
 
     assert degrees(x.rot90(1, (2, 3))) == [(angle + 90) % 360 for angle in degrees(x)]
 

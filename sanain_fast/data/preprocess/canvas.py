@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 _SHARE, _SPREADS = 0.1, 0.2
@@ -25,19 +28,33 @@ def centred(x: Tensor, size: Sequence[int]) -> Tensor:
     return F.pad(x, pads) if any(gaps) else x
 
 
-def trimmed(x: Tensor, most: Sequence[int]) -> Tensor:
-    """Cut background from around a standardised sample, until it has at most these sides.
-
-    Only background is cut, so the result may still be larger.
+def kept_part(x: Tensor, most: Sequence[int]) -> list[slice]:
+    """Return what is left of each axis of a standardised sample, once its background is cut down
+    to at most these sides. Only background is cut, so the part may still be larger.
     """
     if all(side <= limit for side, limit in zip(x.shape[1:], most, strict=True)):
-        return x
+        return [slice(0, side) for side in x.shape[1:]]
     blur = F.avg_pool2d if x.ndim == 3 else F.avg_pool3d
     strength = blur(F.pad(x, [1] * 2 * len(most)), 3, stride=1).abs().amax(0)  # with less noise
     ink = torch.nonzero(strength >= ink_level(strength.max()))
-    firsts, lasts = ink.amin(0).tolist(), ink.amax(0).tolist()
-    for axis, (first, last, limit) in enumerate(zip(firsts, lasts, most, strict=True), 1):
-        length = min(max(last + 1 - first, limit), x.shape[axis])
-        start = (first + last + 1 - length) // 2
-        x = x.narrow(axis, min(max(start, 0), x.shape[axis] - length), length)
-    return x
+    firsts, lasts, parts = ink.amin(0).tolist(), ink.amax(0).tolist(), []
+    for first, last, limit, side in zip(firsts, lasts, most, x.shape[1:], strict=True):
+        length = min(max(last + 1 - first, limit), side)
+        start = min(max((first + last + 1 - length) // 2, 0), side - length)
+        parts.append(slice(start, start + length))
+    return parts
+
+
+class Placement(NamedTuple):
+    """An offset from an input's centre shows the sample at `centre` + `steps` · offset."""
+
+    centre: NDArray[np.float64]
+    steps: NDArray[np.float64]
+
+
+def placement(part: Sequence[slice], resized: Sequence[int], size: Sequence[int]) -> Placement:
+    """Describe an input for which a sample's `part` was `resized`, and then `centred` in `size`."""
+    starts, stops = np.array([(each.start, each.stop) for each in part]).T
+    steps = (stops - starts) / resized
+    odd_gaps = np.subtract(size, resized) % 2
+    return Placement((starts + stops - 1) / 2 + steps * odd_gaps / 2, steps)

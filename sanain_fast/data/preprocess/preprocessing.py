@@ -150,8 +150,10 @@ class Preprocessing:
 
     def input(self, raster: Raster) -> Tensor:
         """Return the input of a sample from `raster`."""
-        if self.zoom:
-            return self.whole(raster).input()
+        return self.whole(raster).input() if self.zoom else self.placed(raster)[0]
+
+    def placed(self, raster: Raster) -> tuple[Tensor, canvas.Placement]:
+        """Without a `zoom`, return the input, and where in the sample its pixels lie."""
         if self.statistics:
             values = self.statistics.standardised(
                 self.statistics.units.values(raster, self.channels)
@@ -159,7 +161,8 @@ class Preprocessing:
         else:
             values = matched(self._unit_values(raster.values), self.channels)
         x = torch.from_numpy(np.ascontiguousarray(np.moveaxis(values, -1, 0)))
-        return self.with_margin(self._fit(x, raster.spacing or self.spacing))
+        x, placement = self._fit(x, raster.spacing or self.spacing)
+        return self.with_margin(x), placement
 
     def whole(self, raster: Raster) -> WholeSample:
         """With a `zoom`, return a sample from `raster` that is to be cut into inputs."""
@@ -202,7 +205,7 @@ class Preprocessing:
             return [step / self.voxel for step in spacing]
         return [self.scale] * len(self.size) if self.scale else None
 
-    def _fit(self, x: Tensor, spacing: tuple[float, ...] | None) -> Tensor:
+    def _fit(self, x: Tensor, spacing: tuple[float, ...] | None) -> tuple[Tensor, canvas.Placement]:
         own, factors = tuple(x.shape[1:]), self._factors(spacing)
         if self.keeps_scale and self.stored_size not in (None, own):
             raise ValueError(
@@ -210,8 +213,10 @@ class Preprocessing:
                 f"{dimensions(self.stored_size or ())}, and the result may depend on the scale; "
                 "crop it to that size, or resize it if it has another magnification"
             )
+        part = [slice(0, side) for side in own]
         if factors and (self.scale or self.keeps_scale):
-            x = canvas.trimmed(x, (np.array(self.size) // factors).astype(int).tolist())
+            part = canvas.kept_part(x, (np.array(self.size) // factors).astype(int).tolist())
+            x = x[:, *part]
         sides = np.multiply(x.shape[1:], factors or 1.0)
         if factors is None or (sides.round() > self.size).any():
             if factors and self.keeps_scale:
@@ -221,7 +226,8 @@ class Preprocessing:
                     "it may change the result; crop it, or train with a file this large"
                 )
             sides *= (self.size / sides).min()
-        return canvas.centred(resized(x, [max(1, round(side)) for side in sides]), self.size)
+        x = resized(x, [max(1, round(side)) for side in sides])
+        return canvas.centred(x, self.size), canvas.placement(part, x.shape[1:], self.size)
 
     def with_margin(self, x: Tensor) -> Tensor:
         return F.pad(x, [self.margin] * 2 * len(self.size)) if self.margin else x

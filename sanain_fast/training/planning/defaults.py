@@ -19,6 +19,25 @@ WIDENED = ("compact", "unet")  # a rule may choose the width of the backbones th
 _MANY = 20_000  # training samples, which earn a wider model
 
 
+def _frame(facts: Facts, frame: str) -> Choices:
+    if frame != "none":
+        yield "method", "sanain", "it has the frame"
+        yield "frame_side", facts.objects.side, "the grid keeps most of a usual object's detail"
+
+
+def _in_a_frame(facts: Facts, framed: bool, frame_side: int) -> Choices:
+    if not framed:
+        return
+    grid = (1, *[frame_side] * facts.axes)
+    yield "backbone", compact_backbone(grid), "it fits the frame's grid"
+    yield from all_of({"crop": 1.0, "fill": "zeros"}, "a frame shows one whole object")
+    if facts.axes == 2:
+        yield "copies", 3, "the copies cover the turns that are left in the frame"
+    yield "copies", 1, "in 3D, turned copies would come six at a time"
+    table = {"scaling": "uniaxial", "init_range": 1.2, "fixed_range": True}
+    yield from all_of(table, "training also covers some stretch that is left in the frame")
+
+
 def _network(facts: Facts) -> Choices:
     yield "backbone", compact_backbone(facts.shape, facts.task.dense), "it fits the input"
 
@@ -50,10 +69,10 @@ def _length(facts: Facts, pretrained: bool) -> Choices:
     yield "epochs", epochs, "to see 60,000 samples, in 15 to 60 epochs"
 
 
-def _width(facts: Facts, backbone: str) -> Choices:
+def _width(facts: Facts, backbone: str, framed: bool) -> Choices:
     if facts.task.dense or not backbone.startswith(WIDENED):
         return
-    if facts.new_flat_scenes:
+    if facts.new_flat_scenes and not framed:
         table = {"group": "C4", "width": 3.0 if facts.samples >= _MANY else 2.0}
         yield from all_of(table, "a scene's texture has more use for fields than for turns by 45°")
     if facts.samples >= _MANY:
@@ -122,12 +141,12 @@ def _guesses(facts: Facts, unlabelled: str | None, augment: float) -> Choices:
         yield "prefer_later", True, "the guesses go on improving, by less than few labels can show"
 
 
-def _optimiser(facts: Facts, optimizer: str, pretrained: bool) -> Choices:
+def _optimiser(facts: Facts, optimizer: str, pretrained: bool, framed: bool) -> Choices:
     if optimizer != "adamw":
         return
     if pretrained or facts.earlier:
         yield "learning_rate", 5e-4 if pretrained else 3e-3, "more would undo what the weights know"
-    elif facts.new_flat_scenes:
+    elif facts.new_flat_scenes and not framed:
         decay = round(float(np.clip(300 / facts.samples, 0.05, 0.3)), 3)  # forgets in ten epochs
         yield "weight_decay", decay, "the fewer the scenes, the sooner they are learned by heart"
     yield from all_of({"learning_rate": 1e-2, "weight_decay": 0.05}, "usual for AdamW")
@@ -144,6 +163,7 @@ def _as_published(facts: Facts, method: str, augment: float, crop: float) -> Cho
 
 Rule = Callable[..., Choices]
 RULES: tuple[Rule, ...] = (
+    *(_frame, _in_a_frame),
     *(_network, _fixed_network, _task, _length, _width, _augmentation, _fill),
     *(_copies, _stretch, _range, _classes, _guesses, _optimiser),
 )

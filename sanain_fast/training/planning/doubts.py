@@ -3,38 +3,20 @@
 import math
 
 from sanain_fast.data.preprocess.survey import uneven_contrast
+from sanain_fast.training.planning import framing
 from sanain_fast.training.planning.decisions import Choices
 from sanain_fast.training.planning.trials import Trials
+from sanain_fast.training.planning.verdicts import compared, margin
 
 _CORNER_AUC = 0.7
-_CLEAR_GAIN, _LEAST_GAIN = 0.1, 0.03  # a share of the loss, and an amount of it
-
-
-def _margin(deviation: float, samples: int) -> float:
-    """Return how far a mean of so many samples may be off by chance, at about 95%."""
-    if samples < 3:
-        return math.inf
-    return (2 + 5 / (samples - 1)) * deviation / math.sqrt(samples)  # a little over Student's t
-
-
-def _compare(trials: Trials, name: str, other: object, doubt: str) -> Choices:
-    """Take the `other` value of a setting if that lowers the loss clearly, and beyond chance."""
-    usual = trials.trial()
-    before, after = usual.losses(), trials.trial(**{name: other}).losses()
-    gains = before - after
-    chance = _margin(float(gains.std(correction=min(len(gains) - 1, 1))), len(gains))
-    if gains.mean() > max(_CLEAR_GAIN * float(before.mean()), _LEAST_GAIN, chance):
-        found = f"this cut a trial's loss from {before.mean():.3g} to {after.mean():.3g}"
-        yield name, other, f"{doubt}, and {found}"
-    else:
-        found = f"no trial clearly (a loss of {after.mean():.3g} against {before.mean():.3g})"
-        yield name, getattr(usual.settings, name), f"{doubt}, but the other way won {found}"
 
 
 def _resize(trials: Trials) -> Choices:
     doubt, mixed = "the files differ in size", trials.facts.data.preprocessing.scale
-    if mixed and trials.facts.task.rescales:
-        yield from _compare(trials, "resize", "each", doubt)
+    if trials.decisions.settings.framed:
+        yield from framing.size(trials)
+    elif mixed and trials.facts.task.rescales:
+        yield from compared(trials, "resize", "each", doubt)
     elif mixed:
         yield "resize", "alike", f"{doubt}, and a number may depend on their scale"
 
@@ -47,13 +29,13 @@ def _standardise_each(trials: Trials) -> Choices:
         return
     uneven = uneven_contrast(surveys) or any(map(statistics.wild, surveys))
     if uneven and not trials.decisions.settings.pretrained:
-        yield from _compare(trials, "standardise_each", True, "the files differ much in contrast")
+        yield from compared(trials, "standardise_each", True, "the files differ much in contrast")
 
 
 def _augment(trials: Trials) -> Choices:
     usual = trials.trial()
-    if usual.settings.augment and usual.facts.told_by_place_or_size:
-        yield from _compare(trials, "augment", 0.0, "an object's size or place tells its class")
+    if usual.settings.augment and not usual.settings.framed and usual.facts.told_by_place_or_size:
+        yield from compared(trials, "augment", 0.0, "an object's size or place tells its class")
 
 
 def _crop(trials: Trials) -> Choices:
@@ -61,9 +43,9 @@ def _crop(trials: Trials) -> Choices:
     if usual.settings.crop == 1:
         return
     auc = usual.corner_auc()
-    margin = min(_margin(math.sqrt(auc * (1 - auc)), len(usual.val)), 1)
-    found = f"in a trial, a corner told it with an AUC of {auc:.2f} ± {margin:.2f}"
-    if auc - margin >= _CORNER_AUC:
+    chance = min(margin(math.sqrt(auc * (1 - auc)), len(usual.val)), 1)
+    found = f"in a trial, a corner told it with an AUC of {auc:.2f} ± {chance:.2f}"
+    if auc - chance >= _CORNER_AUC:
         yield "crop", usual.settings.crop, f"a part shows the class; {found}"
     else:
         yield "crop", 1.0, f"a part may lack what decides the class; {found}"
@@ -71,8 +53,8 @@ def _crop(trials: Trials) -> Choices:
 
 def _pose(trials: Trials) -> Choices:
     usual = trials.trial()
-    if usual.settings.pose == "any" and usual.facts.fellows.oriented():
-        yield from _compare(trials, "pose", "learned", "similar samples tend to lie the same way")
+    if usual.settings.pose == "any" and usual.facts.oriented(usual.settings.framed):
+        yield from compared(trials, "pose", "learned", "similar samples tend to lie the same way")
     elif usual.settings.pose == "any":
         yield "pose", "any", "similar samples lie at all angles to each other"
 
@@ -82,6 +64,10 @@ RULES = {
     "resize": _resize,
     "standardise_each": _standardise_each,
     "augment": _augment,
+    "frame": framing.frame,
+    "size": framing.size,
     "crop": _crop,
     "pose": _pose,
+    "frame_head": framing.head,
+    "frame_share": framing.share,
 }

@@ -12,14 +12,17 @@ from torch import Tensor
 from sanain_fast.data.dataset import Data, Indices, Split, hold_out
 from sanain_fast.data.sources.catalogue import UPRIGHT
 from sanain_fast.models.averaged import grid_motions, moved
+from sanain_fast.nn import Frame
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.task import Task, imbalanced
+from sanain_fast.training.planning.objects import Objects
 
 _EMPTY, _FULL = 0.25, 0.75  # the border's root mean square, as a share of the whole's
 _EXCERPT = {"train": 2048, "val": 512}  # samples, at most
 _FEW, _HELD_OUT = 32, 0.25
 _LOOKED_AT = 2**22  # values, in at most 64 samples, show the borders
 _MATCHED, _MATCHED_VALUES = 512, 2**26  # the most samples and values that show a top
+_MEASURED, _MEASURED_VALUES = 128, 2**23  # the most samples and values that show their objects
 _THUMBNAIL = {2: 16, 3: 8}  # its side, by the number of axes
 _BEYOND_CHANCE = 3  # standard deviations
 _NEIGHBOURS = 5
@@ -86,6 +89,20 @@ class Facts:
     def fellows(self) -> "Fellows":
         return Fellows(self.excerpt, self.task.strata(self.excerpt.splits["train"].labels))
 
+    @cached_property
+    def objects(self) -> Objects:
+        count = min(max(_MEASURED_VALUES // math.prod(self.shape), 16), _MEASURED)
+        train = self.excerpt.splits["train"]
+        return Objects(train, some_of(train, count))
+
+    def oriented(self, framed: bool) -> bool:
+        """Say whether the samples of a class, or their frames, tend to lie the same way."""
+        if not framed:
+            return self.fellows.oriented()
+        train = self.excerpt.splits["train"]
+        upright = Frame(share=0, side=_THUMBNAIL[self.axes], pose="learned").eval()
+        return Fellows(self.excerpt, self.task.strata(train.labels), upright).oriented()
+
     @property
     def told_by_place_or_size(self) -> bool:
         return self.classifies and self.fellows.told_by_place_or_size()
@@ -113,11 +130,14 @@ def _place_and_size(x: Tensor) -> Tensor:
 class Fellows:
     """Compares some training samples with each other, but never two of the same group."""
 
-    def __init__(self, data: Data, strata: Indices) -> None:
+    def __init__(self, data: Data, strata: Indices, frame: Frame | None = None) -> None:
         train, values = data.splits["train"], math.prod(data.preprocessing.shape)
         chosen = some_of(train, min(max(_MATCHED_VALUES // values, 64), _MATCHED))
         batches = (train.batch(part)[0] for part in np.array_split(chosen, len(chosen) // 16 + 1))
-        seen = [(_thumbnails(x), _place_and_size(x)) for x in batches]
+        seen = [
+            (_thumbnails(x), _place_and_size(x))
+            for x in (map(frame, batches) if frame else batches)
+        ]
         self.thumbnails, self.places = (torch.cat(column) for column in zip(*seen, strict=True))
         groups = chosen if (units := train.units()) is None else units[chosen]
         self.apart = torch.from_numpy(groups[:, None] != groups)

@@ -29,7 +29,15 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
         yield ["positive"], "sensitivity"
     if settings.freeze:
         yield ["minutes", "augment", "crop", "erase", "max_shift", "sync_norm"], "freeze"
-    if settings.unstretched:
+    if settings.frame == "none":
+        yield ["frame_share", "frame_side", "frame_head"], "frame"
+    if settings.frame == "size":
+        yield ["frame_share"], "frame"
+    if settings.framed:
+        yield ["crop", "max_shift"], "frame"
+    if settings.unstretched and settings.framed:  # its copies still differ, by their turns
+        yield ["scaling", "range_weight"], "init_range"
+    elif settings.unstretched:
         yield ["scaling", "train_copies", "range_weight", "variance_weight"], "init_range"
     if settings.fixed_range:
         yield ["range_weight"], "fixed_range"

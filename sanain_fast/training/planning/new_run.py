@@ -64,7 +64,7 @@ def planned(
     if asked.sensitivity:
         sensitivity.positive_class(facts.task, asked.positive)
     if defaults.is_tuned(asked) and not facts.task.dense:
-        trials = Trials(decisions, found, facts, world)
+        trials = Trials(decisions, found, facts, world, free)
         for name, rule in doubts.RULES.items():
             if name in free:
                 decisions.take(rule(trials), revising=free)

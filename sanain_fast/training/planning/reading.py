@@ -49,9 +49,9 @@ def read(decisions: Decisions) -> Data:
     return found
 
 
-def of_the_input(settings: Settings) -> tuple[str, bool]:
+def of_the_input(settings: Settings) -> tuple[str, bool, int | None]:
     """Return the settings that `shaped` applies, and that a trial may change."""
-    return settings.resize, settings.standardise_each
+    return settings.resize, settings.standardise_each, settings.size
 
 
 def shaped(found: Data, asked: Settings) -> Data:
@@ -59,6 +59,9 @@ def shaped(found: Data, asked: Settings) -> Data:
     task, fitted, notes = task_named(asked.task), found.preprocessing, found.notes
     samples = [sample for split in found.splits.values() for sample in split.surveys or ()]
     if samples and not task.dense:
+        if asked.size and asked.size != max(fitted.size):  # a rule raised it after the reading
+            larger = fitting.geometry([("", sample) for sample in samples], asked.size)
+            fitted = replace(fitted, size=larger.size, voxel=larger.voxel)
         if asked.resize == "alike":
             fitted = fitting.at_one_scale(fitted, samples, asked.size, strictly=not task.rescales)
         notes += tuple(fitting.described(fitted, samples))

@@ -1,6 +1,7 @@
 """Short trainings of a small network, which show on validation data what a setting is worth."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -13,7 +14,7 @@ from tqdm import tqdm
 from sanain_fast.data.dataset import Data
 from sanain_fast.data.sources import catalogue
 from sanain_fast.runs.backbones import compact_backbone
-from sanain_fast.runs.methods import BackboneAlone
+from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks import class_scores
 from sanain_fast.training import pace
@@ -28,6 +29,7 @@ KEPT = (
     *("task", "seed", "pose", "augment", "crop", "fill", "max_shift", "mirrors"),
     *("batch_size", "balance", "label_smoothing", "precision"),
 )
+_OF_A_FRAME = "method", "frame", "frame_share", "frame_side", "frame_head", "init_range"
 _STEPS = (100, 200)  # a tenth of the run's, within these bounds
 _TIME_SHARE = 0.025  # of `--minutes`, for each trial
 _PIXELS = 2**22  # at once, which bounds the memory
@@ -36,16 +38,20 @@ _CORNER = 0.4  # of each side
 
 def _small(settings: Settings, shape: tuple[int, ...]) -> Settings:
     """Keep how the samples are shown, and replace the run's model and its optimiser."""
-    return Settings(
+    small = Settings(
         **{name: getattr(settings, name) for name in KEPT},
         micro_batch=settings.micro_batch or max(_PIXELS // math.prod(shape[1:]), 4),
         method="backbone",
-        backbone=compact_backbone(shape),
+        backbone=compact_backbone(settings.seen(shape)),
         group="C4" if len(shape) == 3 else None,
         width=1.0 if len(shape) == 3 else 0.5,
         epochs=1,
         learning_rate=1e-2,
     )
+    if not settings.framed:
+        return small
+    kept = {name: getattr(settings, name) for name in _OF_A_FRAME}
+    return replace(small, **kept, copies=1, fixed_range=True)
 
 
 class Trial:
@@ -62,7 +68,7 @@ class Trial:
     @cached_property
     def trainer(self) -> Trainer:
         small, world = _small(self.settings, self.shape), self.world
-        method = partial(BackboneAlone, small, self.shape, self.task, len(self.train))
+        method = partial(method_named(small.method), small, self.shape, self.task, len(self.train))
         seed_torch(small.seed)
         trainer = Trainer(method().to(world.device), world, workers=0)
         steps = min(max(self.run_steps // 10, _STEPS[0]), _STEPS[1])
@@ -76,6 +82,10 @@ class Trial:
 
     def losses(self) -> Tensor:
         """Return each validation sample's loss."""
+        return self._losses
+
+    @cached_property
+    def _losses(self) -> Tensor:
         outputs, labels = self.trainer.outputs(self.val), torch.as_tensor(self.val.labels)
         pairs = zip(outputs.split(1), labels.split(1), strict=True)
         return torch.stack([self.task.loss(*pair) for pair in pairs]).double()
@@ -101,9 +111,15 @@ class Trial:
 
 
 class Trials:
-    """The trials of one run, each made once. `found` is its data as it was read."""
+    """The trials of one run, each made once.
 
-    def __init__(self, decisions: Decisions, found: Data, facts: Facts, world: World) -> None:
+    `found` is its data as it was read, and `free` names the settings that no flag gave.
+    """
+
+    def __init__(
+        self, decisions: Decisions, found: Data, facts: Facts, world: World, free: Collection[str]
+    ) -> None:
+        self.free = free
         self.decisions, self.found, self.facts, self.world = decisions, found, facts, world
         self._facts = {reading.of_the_input(decisions.settings): facts}
         self._trials: dict[Settings, Trial] = {}

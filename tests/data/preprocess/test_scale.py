@@ -62,7 +62,7 @@ def test_trimming_never_cuts_the_object(seed):
     x[1, *map(slice, first, first + rng.integers(1, 12, len(sides)))] = -6
     x[0, *rng.integers(sides)] = 1000 * (seed % 3 == 0)  # a star must not outshine it
     most = rng.integers(1, 30, len(sides)).tolist()
-    cut = canvas.trimmed(x, most)
+    cut = x[:, *canvas.kept_part(x, most)]
     assert cut.sum() == x.sum()
     if seed % 3:
         assert all(side <= max(limit, 13) for side, limit in zip(cut.shape[1:], most, strict=True))

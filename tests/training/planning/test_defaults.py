@@ -90,7 +90,7 @@ def test_a_run_on_scenes_is_its_backbone_yet_serves_as_a_sanain(tmp_path, reques
 
 
 def test_digits_learn_their_pose_and_a_recipe_keeps_the_papers_method(tmp_path):
-    assert planned(tmp_path).pose == "learned"
+    assert planned(tmp_path, frame="none").pose == "learned"
     paper = planned(tmp_path, recipe="paper")
     assert paper == Settings(recipe="paper", backbone="small", epochs=12, learning_rate=5e-3)
 

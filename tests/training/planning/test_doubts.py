@@ -86,7 +86,7 @@ def test_a_top_that_does_not_help_leaves_the_model_invariant(tmp_path):
 def test_a_small_source_on_a_noisy_sky_is_not_cropped(tmp_path, reach):
     rng, y = np.random.default_rng(0), np.arange(200) % 2
     x = [6 * blob(rng, 48, rng.uniform(-reach, reach, 2), 2, 1 + c) for c in y]
-    settings, said = planned(tmp_path, x + rng.normal(size=np.shape(x)), y, epochs=4)
+    settings, said = planned(tmp_path, x + rng.normal(size=np.shape(x)), y, epochs=4, frame="none")
     assert settings.crop == 1 and "--crop 1: a part may lack" in said
 
 

@@ -22,6 +22,10 @@ from tests.training.planning.test_doubts import blob
 OTHERS = {
     "backbone": ["small", "compact128", "net-k", "timm:any"],
     "method": ["sanain", "backbone"],
+    "frame": ["none", "size", "affine"],
+    "frame_share": [0.0, 1.0],
+    "frame_side": [16, 128],
+    "frame_head": [False, True],
     "group": ["D4"],
     "width": [0.5, 1.0, 2.0],
     "pose": ["any", "learned"],
@@ -55,6 +59,7 @@ OTHERS = {
     "prefer_later": [False, True],
     "patience": [2],
 }
+DERIVED = "pretrained", "framed"  # rules name these as they do settings
 
 
 def samples(kind):
@@ -142,7 +147,7 @@ def test_a_flag_with_its_default_value_changes_nothing(tmp_path, kind, flags):
 @pytest.fixture
 def dependencies(monkeypatch):
     """Note for each setting what the rules that offer a value for it say that they depend on."""
-    found = {name: {*trials.KEPT, "backbone", "freeze"} for name in doubts.RULES}
+    found = {name: {*trials.KEPT, "backbone", "freeze", "framed"} for name in doubts.RULES}
     found["micro_batch"] = {"batch_size"}  # the model's size is fixed here
 
     def watched(rule):
@@ -166,9 +171,9 @@ def test_another_value_changes_only_what_depends_on_it(tmp_path, dependencies, s
         before, _ = plan(**flags)
         for name, values in OTHERS.items():
             after, _ = plan(**flags | {name: (value := rng.choice(values))})
-            changed = {n for n in [*names, "pretrained"] if getattr(before, n) != getattr(after, n)}
+            changed = {n for n in [*names, *DERIVED] if getattr(before, n) != getattr(after, n)}
             assert getattr(after, name) == value and not changed & flags.keys() - {name}
-            for other in changed - {name, "pretrained"}:
+            for other in changed - {name, *DERIVED}:
                 assert dependencies[other] & changed - {other}, (flags, name, value, other)
                 followed.add(other)
     assert followed and dependencies.keys() <= {*FROM_DATA}  # as the help says
