@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from sanain_fast import ops
 from sanain_fast.data.dataset import Split
+from sanain_fast.data.preprocess.canvas import centred
 from sanain_fast.evaluation import figures, robustness
 from sanain_fast.evaluation.saliency import saliency
+from sanain_fast.models.zoomed import ZoomAverage, zoom_factors, zoomed
 from sanain_fast.nn import SANAIN
 from sanain_fast.tasks.sections import Section
 from sanain_fast.tasks.task import Task
@@ -81,6 +83,7 @@ class Report:
             "Training": self._curves(),
             "What the frame shows": self._frames(x),
             "Both ends of the learned range": self._ends(x[:4]),
+            "The zoomed copies": self._zooms(x[:4]),
             f"{measure.title} under distortion": self._sweeps(),
             **{each.title: _section(each) for each in own},
             "Where the model looked": self._looks(x),
@@ -154,6 +157,17 @@ class Report:
         return _row(
             _row(figures.picture(y, f"× {f:.2f}") for y, f in zip(copies, factors, strict=True))
             for copies in ops.warp_copies(x, scale, self.model.fill).unbind(1)
+        )
+
+    def _zooms(self, x: Tensor) -> str:
+        average = next((m for m in self.model.modules() if isinstance(m, ZoomAverage)), None)
+        if average is None:
+            return ""
+        copies = {f: zoomed(x, f, average.fill) for f in sorted(zoom_factors(average.zoom))}
+        shown = {f"× {f:.2f}": [centred(y, x.shape[2:]) for y in ys] for f, ys in copies.items()}
+        return _row(
+            _row(figures.picture(ys[at], title) for title, ys in shown.items())
+            for at in range(len(x))
         )
 
     def _looks(self, x: Tensor) -> str:

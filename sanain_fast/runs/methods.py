@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from sanain_fast.models.averaged import GridAverage
 from sanain_fast.models.pretrained import Architecture
+from sanain_fast.models.zoomed import ZoomAverage
 from sanain_fast.nn import SANAIN, Frame, StretchedConv
 from sanain_fast.runs import backbones
 from sanain_fast.runs.settings import METHODS, Settings
@@ -47,6 +48,7 @@ class Method(nn.Module):
         super().__init__()
         self.settings, self.shape, self.task, self.samples = settings, shape, task, samples
         self.architecture = architecture
+        self.zoom = zoom_of(settings)
         self.model = self.build()
 
     def build(self) -> nn.Module:
@@ -72,10 +74,20 @@ class Method(nn.Module):
         return backbones.create(self.settings, shape, task.outputs, task.dense, self.architecture)
 
     def finished(self, network: nn.Module) -> nn.Module:
-        """Give a network the task's last step, and make it respect reflections if that is asked."""
+        """Give a network the task's last step, and any averages over scales and reflections."""
+        if self.zoom > 1:
+            network = self._over_scales(network)
         if self.settings.mirrors:
             network = GridAverage(network, len(self.shape) - 1, False, True, self.task.dense)
         return self.task.finished(network)
+
+    def _over_scales(self, network: nn.Module) -> nn.Module:
+        settings = self.settings
+        if self.task.dense or not self.task.rescales:
+            raise ValueError(f"--zoom hides a sample's scale, which --task {settings.task} needs")
+        if settings.backbone == "net-k" or settings.freeze:
+            raise ValueError("--zoom takes neither --backbone net-k nor --freeze")
+        return ZoomAverage(network, self.zoom, settings.fill)
 
     def learned(self) -> dict[str, float]:
         """Return the learned ranges by name, for the history and the report."""
@@ -99,7 +111,7 @@ class Method(nn.Module):
 class Sanain(Method):
     model: SANAIN
     uses = (
-        *("copies", "train_copies", "scaling", "init_range", "fixed_range"),
+        *("copies", "train_copies", "scaling", "init_range", "fixed_range", "zoom"),
         *("range_weight", "variance_weight", "mirrors", "label_smoothing"),
         *("frame", "frame_share", "frame_side", "frame_head"),
     )
@@ -160,7 +172,7 @@ class Sanain(Method):
 
 
 class BackboneAlone(Method):
-    uses = ("mirrors", "label_smoothing")
+    uses = ("mirrors", "zoom", "label_smoothing")
     undecayed = ("raw_prior",)
     tuned = True
 
@@ -170,3 +182,9 @@ class BackboneAlone(Method):
 
 def method_named(name: str) -> type[Method]:
     return resolve_name(METHODS[name])
+
+
+def zoom_of(settings: Settings) -> float:
+    """Return the range of a run's zoomed copies, which is 1 if its model has none."""
+    has_them = "zoom" in method_named(settings.method).uses and not settings.framed
+    return settings.zoom if has_them else 1.0

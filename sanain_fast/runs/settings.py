@@ -27,16 +27,17 @@ METHODS = {
 COLUMNS = ("path_column", "label_column", "group_column", "split_column")
 # For the help, which must not import the rules of `training/planning/` that choose them.
 FROM_DATA = (
-    *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop"),
+    *("task", "patch", "backbone", "group", "width", "pose", "augment", "fill", "crop", "zoom"),
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
     *("init_range", "fixed_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
     *("resize", "standardise_each", "no_data", "micro_batch", "prefer_later", "erase"),
-    *("frame", "frame_share", "frame_side", "frame_head", "size"),
+    *("frame", "frame_share", "frame_side", "frame_head", "size", "per_class"),
 )
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
 _MOST = {
     "augment": 5,
+    "zoom": 4,
     "crop": 1,
     "label_smoothing": 1,
     "balance": 1,
@@ -88,8 +89,9 @@ class DataSettings:
     )
     resize: str = _setting(
         "each",
-        "files of mixed sizes: alike keeps their relative scale; each fits every one to the input",
-        choices=("alike", "each"),
+        "files of mixed sizes: alike keeps their relative scale; mirror does too, and pads them "
+        "with their mirror images; each fits every one to the input",
+        choices=("alike", "mirror", "each"),
     )
     patch: int | None = _setting(None, "masks: the longest side of a training patch", 8)
     margin: int = _setting(0, "then add this many zeros on every side", 0)
@@ -159,6 +161,9 @@ class MethodSettings:
     copies: int = _setting(2, "transformed copies of each input", 1)
     train_copies: int = _setting(0, "how many of them a training step takes; 0 is all", 0)
     mirrors: bool = _setting(False, "a mirror image has the same label: be exactly invariant to it")
+    zoom: float = _setting(
+        1.0, "average five copies, scaled from 1/X to X, and train on such scales; 1 is off", 1.0
+    )
     label_smoothing: float = _setting(0.0, "the share of a label given to all classes alike", 0.0)
     scaling: str = _setting(
         "uniaxial", "the axes to stretch", choices=("uniaxial", "isotropic", "crossed")

@@ -36,6 +36,11 @@ def architecture(settings: Settings) -> pretrained.Architecture | None:
     return pretrained.architecture_of(settings.backbone or "") if settings.pretrained else None
 
 
+def _bare(key: str) -> str:
+    """Name a weight without the wrappers that one of two runs may lack."""
+    return Rescaled.inner_key(key.replace("unzoomed.", ""))
+
+
 def initialize(model: nn.Module, config: Config) -> None:
     """Give a new run's model its first weights. Other targets get a new last layer."""
     if config.settings.init is None:
@@ -50,8 +55,8 @@ def initialize(model: nn.Module, config: Config) -> None:
     if earlier.settings.unstretched or config.settings.unstretched:
         del weights["raw_theta"]
     own = model.state_dict()
-    keys = {Rescaled.inner_key(key): key for key in own}
-    weights = {keys.get(Rescaled.inner_key(key), key): value for key, value in weights.items()}
+    keys = {_bare(key): key for key in own}
+    weights = {keys.get(_bare(key), key): value for key, value in weights.items()}
     if any(key not in own or own[key].shape != value.shape for key, value in weights.items()):
         raise ValueError(
             f"--init {folder} takes inputs of {list(earlier.preprocessing.shape)}, channels first, "

@@ -15,7 +15,7 @@ from sanain_fast.data.preprocess.canvas import ink_level
 from sanain_fast.data.sources.distortions import rotations, shifted
 from sanain_fast.nn.erasing import erased
 from sanain_fast.ops.affine_warp import affine_warp, from_xyz
-from sanain_fast.runs.methods import method_named
+from sanain_fast.runs.methods import method_named, zoom_of
 from sanain_fast.runs.settings import Settings
 from sanain_fast.steerable.groups import group_named
 from sanain_fast.tasks.task import Task
@@ -24,6 +24,7 @@ from sanain_fast.tasks.task import Task
 _TILT = math.radians(12)  # of a sample whose pose is learned
 _LOG_SCALE = 0.1
 _SHIFT = 0.06  # of a side, where an object leaves no more room than that
+_ZOOMED_LIGHT = 0.25  # a picture from another distance has another exposure too
 _RESAMPLED = 0.5  # the share that is turned and scaled. The rest stay as sharp as test samples.
 
 
@@ -71,7 +72,7 @@ class Augmentation:
     """
 
     def __init__(self, settings: Settings, shape: tuple[int, ...], device: torch.device) -> None:
-        self.settings = settings
+        self.settings, self.zoom = settings, zoom_of(settings)
         self.output = [max(round(side * settings.crop), 1) for side in shape[1:]]
         self.sides, self.cropped = (
             torch.tensor(sides[::-1], dtype=torch.float32, device=device)
@@ -91,12 +92,13 @@ class Augmentation:
             offsets = torch.randint(-most, most + 1, (len(x), x.ndim - 2), device=x.device)
             x, target = shifted(x, offsets), task.moved(target, partial(shifted, offsets=offsets))
         mirrors = settings.mirrors and "mirrors" in method_named(settings.method).uses
-        if settings.augment or mirrors or settings.crop < 1:
+        if settings.augment or mirrors or settings.crop < 1 or self.zoom > 1:
             move = self._draw(x, mirrors, task.rescales)
             x, target = move(x), task.moved(target, move)
         if settings.erase:
             x = erased(x, settings.erase)
-        if light := settings.augment * task.relighting:
+        relighting = _ZOOMED_LIGHT if self.zoom > 1 else task.relighting
+        if light := settings.augment * relighting:
             gain, offset = light * _uniform(x, 2, *[1] * (x.ndim - 1)).transpose(0, 1)
             x = torch.addcmul(offset, x, gain.exp())
         return x, target
@@ -113,6 +115,10 @@ class Augmentation:
             linear = torch.where(resampled, _turns(x, tilt) * scale, linear)
         if mirrors:
             linear[:, :, 0] *= _uniform(x, 1).sign()
+        covered = self.cropped  # of the sample, in its own pixels
+        if self.zoom > 1:
+            factors = self.zoom ** _uniform(x, 1)
+            linear, covered = linear / factors[..., None], covered / factors
 
         least = settings.augment * _SHIFT * self.sides
         if settings.augment and settings.fill == "zeros":
@@ -120,8 +126,8 @@ class Augmentation:
             place = _uniform(x, ndim) * torch.maximum((self.cropped / 2 - half).abs(), least)
             shift = centre - (linear @ place[..., None])[..., 0]
         else:
-            shift = _uniform(x, ndim) * torch.maximum((self.sides - self.cropped) / 2, least)
+            shift = _uniform(x, ndim) * torch.maximum((self.sides - covered) / 2, least)
         spare = (self.sides - self.cropped) / 2
         shift = (shift + spare).round() - spare  # from pixel centres to pixel centres
-        matrices = from_xyz(linear, shift)[None]
-        return partial(affine_warp, matrices=matrices, size=self.output, padding=settings.fill)
+        options = {"size": self.output, "antialias": self.zoom > 1, "padding": settings.fill}
+        return partial(affine_warp, matrices=from_xyz(linear, shift)[None], **options)

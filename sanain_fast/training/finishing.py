@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sanain_fast.data.dataset import Data
 from sanain_fast.evaluation import robustness
@@ -33,6 +34,10 @@ def _probes(method: Method, timer: Pace | None) -> int:
     seen = method.samples * task.draws * (1 if settings.freeze else settings.epochs)
     # A few percent of the training's time, or up to a fifth if that makes them enough.
     return max(seen // 200, min(seen // 50, robustness.ENOUGH))
+
+
+def _class_sizes(task: Task, data: Data) -> NDArray[np.intp]:
+    return np.unique(task.strata(data.splits["train"].labels), return_counts=True)[1]
 
 
 def _intervals(task: Task, metrics: Metrics) -> list[str]:
@@ -96,7 +101,8 @@ def finish(
     if over_folds := more.get("cross_validation", {}).get(f"test_{measure.key}"):
         say(f"cross-validation {measure.name}: {measure.spread(over_folds)}")
     offsets = state.calibration.get("offsets")
-    if (method.settings.balance or method.settings.per_class) and offsets and not any(offsets):
+    balanced = settings.balance or settings.per_class
+    if balanced and offsets and not any(offsets) and np.ptp(_class_sizes(task, data)):
         say("probabilities: they favour the rare classes, as training did, so that those are found")
     if settings.sensitivity:
         say("probabilities: they are shifted, so that the threshold lies at a half")

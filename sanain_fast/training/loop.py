@@ -20,6 +20,7 @@ from tqdm import tqdm
 from sanain_fast._torch_private import foreach_lerp_
 from sanain_fast.data.dataset import Indices, Split, cut
 from sanain_fast.evaluation.embeddings import EmbeddingReader
+from sanain_fast.models.zoomed import zoomed_at_random
 from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
@@ -188,11 +189,12 @@ class Trainer:
         return self.augmentation(x, target, self.task)
 
     def _measure_norms(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """Measure on whole samples that were not resampled, as those to be predicted are."""
+        """Measure on whole samples that were at most zoomed, as those to be predicted are."""
         size = self.settings.micro_batch
         augmented = torch.autocast(self.world.device.type, enabled=False)(self.method.augmented)
         inputs = (augmented(*part)[0] for batch in batches for part in parts(*batch, size))
-        norms.measure(self.method.model, inputs)
+        zoom, fill = self.method.zoom, self.settings.fill
+        norms.measure(self.method.model, (zoomed_at_random(x, zoom, fill) for x in inputs))
 
     def _has_fixed_norms(self, epoch: int) -> bool:
         """Say whether this epoch trains with the statistics that predictions use.

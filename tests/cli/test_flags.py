@@ -22,6 +22,7 @@ OF_METHODS = {
     "copies": 4,
     "train_copies": 1,
     "mirrors": True,
+    "zoom": 2,
     "label_smoothing": 0.5,
     "scaling": "isotropic",
     "init_range": 2,

@@ -28,6 +28,13 @@ def centred(x: Tensor, size: Sequence[int]) -> Tensor:
     return F.pad(x, pads) if any(gaps) else x
 
 
+def mirrored(x: Tensor, size: Sequence[int]) -> Tensor:
+    """As `centred`, but with mirror images of x in place of the zeros."""
+    gaps = [ours - side for ours, side in zip(size, x.shape[1:], strict=True)]
+    pads = [(0, 0), *((gap // 2, math.ceil(gap / 2)) for gap in gaps)]
+    return torch.from_numpy(np.pad(x.numpy(), pads, "symmetric"))
+
+
 def kept_part(x: Tensor, most: Sequence[int]) -> list[slice]:
     """Return what is left of each axis of a standardised sample, once its background is cut down
     to at most these sides. Only background is cut, so the part may still be larger.

@@ -64,6 +64,7 @@ class Preprocessing:
             one that would be shrunk. Without, it is one of another size than `stored_size`.
         stored_size: that of the training files, if they all have the same.
         voxel_shape: with a `zoom`, the sides of the input's voxels as multiples of `voxel`.
+        mirrored: pad a sample to `size` with its mirror images, and not with zeros.
     """
 
     channels: int
@@ -79,6 +80,7 @@ class Preprocessing:
     keeps_scale: bool = False
     stored_size: tuple[int, ...] | None = None
     voxel_shape: tuple[float, ...] | None = None
+    mirrored: bool = False
 
     def __post_init__(self) -> None:
         if len(self.size) not in MAX_SIDE or min(self.channels, *self.size, self.margin + 1) < 1:
@@ -113,6 +115,7 @@ class Preprocessing:
             bool(facts.get("keeps_scale")),
             tuple(facts.get("stored_size") or ()) or None,
             tuple(facts.get("voxel_shape") or ()) or None,
+            bool(facts.get("mirrored")),
         )
 
     @property
@@ -227,7 +230,8 @@ class Preprocessing:
                 )
             sides *= (self.size / sides).min()
         x = resized(x, [max(1, round(side)) for side in sides])
-        return canvas.centred(x, self.size), canvas.placement(part, x.shape[1:], self.size)
+        padded = canvas.mirrored if self.mirrored else canvas.centred
+        return padded(x, self.size), canvas.placement(part, x.shape[1:], self.size)
 
     def with_margin(self, x: Tensor) -> Tensor:
         return F.pad(x, [self.margin] * 2 * len(self.size)) if self.margin else x

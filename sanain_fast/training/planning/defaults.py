@@ -14,6 +14,7 @@ from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
 from sanain_fast.training.planning.decisions import Choices, Decisions, all_of
 from sanain_fast.training.planning.facts import Facts
+from sanain_fast.training.planning.zoom import as_earlier, longer_epochs, to_match
 
 WIDENED = ("compact", "unet")  # a rule may choose the width of the backbones that begin so
 _MANY = 20_000  # training samples, which earn a wider model
@@ -97,7 +98,7 @@ def _augmentation(facts: Facts, pretrained: bool) -> Choices:
 
 def _against_stretch(facts: Facts, pretrained: bool, augment: float) -> str | None:
     if facts.new_flat_scenes and not pretrained:
-        return "a stretch does not help on scenes"
+        return "a stretch along one axis does not help on scenes"
     if facts.earlier and facts.earlier.unstretched:
         return "the run of --init has no stretch"
     if facts.earlier and not facts.task.rescales:
@@ -164,7 +165,8 @@ def _as_published(facts: Facts, method: str, augment: float, crop: float) -> Cho
 Rule = Callable[..., Choices]
 RULES: tuple[Rule, ...] = (
     *(_frame, _in_a_frame),
-    *(_network, _fixed_network, _task, _length, _width, _augmentation, _fill),
+    *(_network, _fixed_network, _task, as_earlier, to_match, longer_epochs),
+    *(_length, _width, _augmentation, _fill),
     *(_copies, _stretch, _range, _classes, _guesses, _optimiser),
 )
 

@@ -3,7 +3,7 @@
 import math
 
 from sanain_fast.data.preprocess.survey import uneven_contrast
-from sanain_fast.training.planning import framing
+from sanain_fast.training.planning import framing, scenes
 from sanain_fast.training.planning.decisions import Choices
 from sanain_fast.training.planning.trials import Trials
 from sanain_fast.training.planning.verdicts import compared, margin
@@ -15,6 +15,8 @@ def _resize(trials: Trials) -> Choices:
     doubt, mixed = "the files differ in size", trials.facts.data.preprocessing.scale
     if trials.decisions.settings.framed:
         yield from framing.size(trials)
+    elif mixed and scenes.of_about_one_size(trials):
+        yield "resize", "mirror", "scenes differ a little in size, and zeros would be bars"
     elif mixed and trials.facts.task.rescales:
         yield from compared(trials, "resize", "each", doubt)
     elif mixed:
@@ -40,7 +42,7 @@ def _augment(trials: Trials) -> Choices:
 
 def _crop(trials: Trials) -> Choices:
     usual = trials.trial()
-    if usual.settings.crop == 1:
+    if usual.settings.crop == 1 or usual.settings.zoom > 1:
         return
     auc = usual.corner_auc()
     chance = min(margin(math.sqrt(auc * (1 - auc)), len(usual.val)), 1)
@@ -66,6 +68,7 @@ RULES = {
     "augment": _augment,
     "frame": framing.frame,
     "size": framing.size,
+    "zoom": scenes.zoom,
     "crop": _crop,
     "pose": _pose,
     "frame_head": framing.head,

@@ -20,6 +20,8 @@ def _against(trials: Trials) -> str | None:
         return ""
     if settings.backbone == "net-k" or settings.fusion:
         return ""
+    if settings.zoom > 1 or settings.resize == "mirror":  # these are for scenes
+        return ""
     if max(facts.shape[1:]) < _LEAST_INPUT[facts.axes]:
         return ""
     if not facts.objects.stand_out:

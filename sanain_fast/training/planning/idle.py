@@ -34,7 +34,7 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
     if settings.frame == "size":
         yield ["frame_share"], "frame"
     if settings.framed:
-        yield ["crop", "max_shift"], "frame"
+        yield ["crop", "max_shift", "zoom"], "frame"
     if settings.unstretched and settings.framed:  # its copies still differ, by their turns
         yield ["scaling", "range_weight"], "init_range"
     elif settings.unstretched:

@@ -52,7 +52,9 @@ def describe(config: Config, data: Data, trainer: Trainer) -> None:
         say(f"  values from {value_range[0]:g} to {value_range[1]:g} are scaled to [0, 1]")
     say(f"task: {settings.task}")
     say(f"model: {settings.method} on the backbone {settings.backbone}, {parameters:,} parameters")
-    if settings.framed:
+    if (zoom := trainer.method.zoom) > 1:
+        say(f"  averaged over five copies, zoomed from {1 / zoom:.2g} to {zoom:.2g}")
+    elif settings.framed:
         say(f"  it sees each object in its frame, on {settings.frame_side} pixels a side")
     elif settings.unstretched:
         say("  with no stretch, so it is the backbone alone")

@@ -62,8 +62,12 @@ def shaped(found: Data, asked: Settings) -> Data:
         if asked.size and asked.size != max(fitted.size):  # a rule raised it after the reading
             larger = fitting.geometry([("", sample) for sample in samples], asked.size)
             fitted = replace(fitted, size=larger.size, voxel=larger.voxel)
-        if asked.resize == "alike":
+        if asked.resize != "each":
             fitted = fitting.at_one_scale(fitted, samples, asked.size, strictly=not task.rescales)
+        if asked.resize == "mirror":
+            if not task.rescales:
+                raise ValueError(f"--resize mirror would add to what --task {asked.task} counts")
+            fitted = replace(fitted, mirrored=True)
         notes += tuple(fitting.described(fitted, samples))
     return replace(found, preprocessing=fitted, notes=notes, hints=Hints.of(asked))
 

@@ -27,7 +27,7 @@ from sanain_fast.training.world import World
 # The run's settings that a trial's network takes over.
 KEPT = (
     *("task", "seed", "pose", "augment", "crop", "fill", "max_shift", "mirrors"),
-    *("batch_size", "balance", "label_smoothing", "precision"),
+    *("batch_size", "balance", "label_smoothing", "precision", "zoom"),
 )
 _OF_A_FRAME = "method", "frame", "frame_share", "frame_side", "frame_head", "init_range"
 _STEPS = (100, 200)  # a tenth of the run's, within these bounds

@@ -1,9 +1,12 @@
 """Whether one trial beat another."""
 
 import math
+from typing import Protocol
+
+from torch import Tensor
 
 from sanain_fast.training.planning.decisions import Choices
-from sanain_fast.training.planning.trials import Trial, Trials
+from sanain_fast.training.planning.trials import Trials
 
 _CLEAR_GAIN, _LEAST_GAIN = 0.1, 0.03  # a share of the loss, and an amount of it
 
@@ -15,10 +18,15 @@ def margin(deviation: float, samples: int) -> float:
     return (2 + 5 / (samples - 1)) * deviation / math.sqrt(samples)  # a little over Student's t
 
 
+class Scored(Protocol):
+    def losses(self) -> Tensor:
+        """Return each validation sample's loss."""
+
+
 class Verdict:
     """The mean losses `before` and `after` a change, and by how much it lowered the loss."""
 
-    def __init__(self, usual: Trial, changed: Trial) -> None:
+    def __init__(self, usual: Scored, changed: Scored) -> None:
         before, after = usual.losses(), changed.losses()
         self.before, self.after, gains = float(before.mean()), float(after.mean()), before - after
         chance = margin(float(gains.std(correction=min(len(gains) - 1, 1))), len(gains))

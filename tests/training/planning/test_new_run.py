@@ -34,6 +34,7 @@ OTHERS = {
     "fill": ["zeros", "reflect"],
     "max_shift": [2],
     "mirrors": [True],
+    "zoom": [1.0, 2.0],
     "copies": [1, 2, 3, 6],
     "train_copies": [0],
     "scaling": ["uniaxial", "isotropic", "crossed"],
