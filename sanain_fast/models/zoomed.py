@@ -19,7 +19,8 @@ def zoomed(x: Tensor, factor: float, fill: str) -> Tensor:
     if factor == 1:
         return x
     ndim = x.ndim - 2
-    size = [min(max(round(side * factor), _SMALLEST_SIDE), side) for side in x.shape[2:]]
+    sides = map(int, x.shape[2:])  # a tracer gives tensors
+    size = [min(max(round(side * factor), _SMALLEST_SIDE), side) for side in sides]
     matrix = torch.eye(ndim, ndim + 1, dtype=wide(x.dtype), device=x.device) / factor
     return ops.affine_warp(x, matrix[None, None], size, antialias=factor < 1, padding=fill)
 
