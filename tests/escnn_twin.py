@@ -64,15 +64,14 @@ def bases(layer: snn.SteerableConv) -> tuple[np.ndarray, np.ndarray]:
     return filters.reshape(len(ours), -1), theirs.flatten(1).double().numpy()
 
 
-def _convert_conv(layer: snn.SteerableConv, weights: bool) -> list[Any]:
+def _convert_conv(layer: snn.SteerableConv) -> list[Any]:
     options = {"stride": layer.stride, "padding": layer.padding, "bias": layer.bias is not None}
-    conv = _conv(layer, None, None, initialize=not weights, **options)
-    if weights:
-        ours, theirs = bases(layer)
-        change = torch.from_numpy(ours @ np.linalg.pinv(theirs)).float()
-        conv.weights.data = (layer.weight.data @ change).flatten()
-        if layer.bias is not None:  # escnn's bias is the trivial irrep's coefficient
-            conv.bias.data = layer.bias.data / conv.bias_expansion[0, 0]
+    conv = _conv(layer, None, None, initialize=False, **options)
+    ours, theirs = bases(layer)
+    change = torch.from_numpy(ours @ np.linalg.pinv(theirs)).float()
+    conv.weights.data = (layer.weight.data @ change).flatten()
+    if layer.bias is not None:  # escnn's bias is the trivial irrep's coefficient
+        conv.bias.data = layer.bias.data / conv.bias_expansion[0, 0]
     return [conv]
 
 
@@ -132,12 +131,12 @@ def _replaced(module: nn.Module, kind: type, replace: Callable[[Any], nn.Module]
     return module
 
 
-def twin(model: nn.Module, weights: bool = True) -> nn.Module:
-    """Rebuild our layers in escnn. Without `weights`, escnn draws the filters itself."""
+def twin(model: nn.Module) -> nn.Module:
+    """Rebuild our layers in escnn."""
 
     def convert(layer: SteerableLayer) -> Steps:
         if isinstance(layer, snn.SteerableConv):
-            return Steps(_convert_conv(layer, weights))
+            return Steps(_convert_conv(layer))
         if isinstance(layer, snn.InvariantPool):
             return Steps([enn.GroupPooling(field_type(layer.in_type))])
         if isinstance(layer, Upsample):  # right on even sizes only, like the pooling
@@ -150,8 +149,8 @@ def twin(model: nn.Module, weights: bool = True) -> nn.Module:
     return nn.Sequential(converted).train(model.training)  # to SANAIN, a backbone like any other
 
 
-def exported(model: nn.Module) -> nn.Module:
-    """Return the twin in eval mode, with each layer that escnn can export in plain PyTorch."""
+def exported(network: nn.Module) -> nn.Module:
+    """Return a copy of a twin in eval mode, with each layer that escnn can export in PyTorch."""
 
     def export(step: Any) -> nn.Module:
         try:
@@ -159,4 +158,7 @@ def exported(model: nn.Module) -> nn.Module:
         except NotImplementedError:
             return step
 
-    return _replaced(twin(model).eval(), enn.EquivariantModule, export).eval()
+    steps = [
+        step for each in network.eval().modules() if type(each) is Steps for step in each.steps
+    ]
+    return copy.deepcopy(network, {id(step): export(step) for step in steps}).eval()

@@ -23,7 +23,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import sanain_fast as sf
-from bench.speed.workloads import WORKLOADS, ChannelsLast, build, input_shape
+from bench.speed.workloads import WORKLOADS, ChannelsLast, input_shape
 from sanain_fast.cli import _diagnosis as diagnosis
 from sanain_fast.nn import FieldType, SteerableConv
 from sanain_fast.nn.backbone import Backbone
@@ -101,8 +101,12 @@ class Step:
         backbone = tiny() if name == "tiny" else sf.models.create(name)
         if net == "dense":
             self.model = sf.SANAIN(ChannelsLast(sf.models.plain(backbone), len(INPUTS[name]) - 2))
+        elif net == "escnn":
+            from tests.escnn_twin import twin  # the other nets work without escnn
+
+            self.model = sf.SANAIN(twin(backbone))
         else:
-            self.model = build(net, backbone, weights=False)
+            self.model = sf.SANAIN(backbone)
         self.call: Callable[..., Any] = self.model.to(DEVICE)
         self.dtype = dtype
         x = torch.randn(INPUTS[name], device=DEVICE)

@@ -7,14 +7,15 @@ A row is a workload, or a published kind of model to accelerate. By default all 
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
+
+from bench.speed.turns import Ratio, Step, in_turns, mean_ratio, ratio, timed
 
 ROOT = Path(__file__).parents[2]
 STEPS = ("training", "inference", "one input")
-SECONDS, ROUNDS = 3, 7  # at least, for each step of each row
+ROUNDS, SECONDS = 9, 0.15  # for each step of each row, and the least that a turn takes
 # The package comes from the folder in which this starts, and the workloads from this checkout.
 WORKER = (
     f"import sys, sanain_fast; sys.path[0] = {str(ROOT)!r}; "
@@ -22,21 +23,21 @@ WORKER = (
 )
 
 
-def step_of(row: str, kind: str) -> Callable[[], object]:
+def step_of(row: str, kind: str) -> Step:
     import torch
 
     import sanain_fast as sf
     from bench.speed import workloads
 
-    torch.manual_seed(0)
     if row in workloads.WORKLOADS | workloads.DEFAULTS:
-        model = workloads.build("ours", workloads.create(row), dense=row in workloads.DENSE)
-        x = torch.randn(workloads.input_shape(row))
+        model = workloads.create(row).to(workloads.DEVICE)
+        x, target = workloads.batch(workloads.input_shape(row), row in workloads.DENSE)
         if kind == "training":
-            return workloads.training_step(model, x)
+            return workloads.training_step(model, x, target)
     else:
         from tests.interop.published import MODELS
 
+        torch.manual_seed(0)
         model, x = sf.accelerate(MODELS[row].build()), torch.randn(MODELS[row].shape)
         if kind == "training":
             return lambda: model.train()(x).square().mean().backward()
@@ -44,22 +45,21 @@ def step_of(row: str, kind: str) -> Callable[[], object]:
 
 
 def serve() -> None:
-    """Take a line "row|kind" to prepare a step, and an empty one to time it."""
+    """Take a turn for each line. A line "row|kind" first prepares that step."""
     for line in sys.stdin:
         if line.strip():
-            step = step_of(*line.strip().split("|"))
-            step()
-        start = time.perf_counter()
-        step()
-        print(time.perf_counter() - start, flush=True)
+            turn = timed(step_of(*line.strip().split("|")), SECONDS)
+        print(turn(), flush=True)
 
 
 def ask(worker: "subprocess.Popen[str]", line: str = "") -> float:
     assert worker.stdin is not None and worker.stdout is not None
     print(line, file=worker.stdin, flush=True)
-    seconds = float(worker.stdout.readline())
-    time.sleep(0.01)  # until its threads have stopped spinning
-    return seconds
+    return float(worker.stdout.readline())
+
+
+def spelled(found: Ratio) -> str:
+    return f"{found.median:5.2f} ({found.low:.2f} to {found.high:.2f})"
 
 
 def main() -> None:
@@ -67,24 +67,22 @@ def main() -> None:
 
     other, *rows = sys.argv[1:]
     command, pipe = [sys.executable, "-W", "ignore", "-c", WORKER], subprocess.PIPE
-    workers = [
-        subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, text=True)
-        for folder in (other, ROOT)
-    ]
-    ratios: dict[str, list[float]] = {kind: [] for kind in STEPS}
+    workers = {
+        name: subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, text=True)
+        for name, folder in (("other", other), ("this", ROOT))
+    }
+    ratios: dict[str, list[Ratio]] = {kind: [] for kind in STEPS}
     for row in rows or WORKLOADS | DEFAULTS:
         for kind in STEPS:
-            for worker in workers:
+            for worker in workers.values():
                 ask(worker, f"{row}|{kind}")
-            rounds, end = [], time.perf_counter() + SECONDS
-            while len(rounds) < ROUNDS or time.perf_counter() < end:
-                rounds.append([ask(worker) for worker in workers])
-            theirs, ours = (1000 * median(times) for times in zip(*rounds, strict=True))
-            ratios[kind].append(median(mine / its for its, mine in rounds))
-            times = f"{theirs:8.2f} → {ours:8.2f} ms"
-            print(f"{row:20} {kind:10} {times} {ratios[kind][-1]:5.2f}", flush=True)
-    print({kind: round(geometric_mean(found), 3) for kind, found in ratios.items()})
-    for worker in workers:
+            times = in_turns({name: partial(ask, each) for name, each in workers.items()}, ROUNDS)
+            ratios[kind].append(found := ratio(times["this"], times["other"]))
+            change = " → ".join(f"{1000 * median(each):8.2f}" for each in times.values())
+            print(f"{row:20} {kind:10} {change} ms {spelled(found)}", flush=True)
+    for kind, found in ratios.items():
+        print(f"{'geometric mean':20} {kind:33} {spelled(mean_ratio(found))}")
+    for worker in workers.values():
         worker.communicate()
 
 

@@ -1,22 +1,18 @@
-"""`unwarp_moments` and its peer.
+"""`unwarp_moments` against torch's own ops, forward and backward."""
 
-    python -m bench.speed.dense ROW CASE
-
-prints the memory that one row of the op takes, forward and backward, above its inputs.
-"""
-
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.speed.footprint import _resident
-from bench.speed.workloads import DEVICE, wait
+from bench.speed import memory
+from bench.speed.results import Result, results_of
+from bench.speed.turns import Pace
+from bench.speed.workloads import DEVICE, spelled, wait
 from sanain_fast.ops.unwarp_moments import unwarp_moments
+from tests.harness import relative_error
 
 # The backbones' outputs, as [copies, batch, classes, *spatial].
 MAPS = {"images": (2, 8, 4, 256, 256), "volumes": (3, 2, 3, 64, 64, 64)}
@@ -53,20 +49,20 @@ def both_ways(row: str, shape: Sequence[int]) -> Callable[[], None]:
     return call
 
 
-def memory(row: str, case: str) -> dict[str, float]:
-    command = [sys.executable, "-m", "bench.speed.dense", row, case]
-    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
-    return {"memory": int(output.splitlines()[-1])}
-
-
 def _peak(row: str, case: str) -> int:
+    """Return the bytes above those of the inputs."""
     both_ways(row, [min(size, 4) for size in MAPS[case]])()  # loads the code
     call = both_ways(row, MAPS[case])
-    idle = torch.cuda.memory_allocated() if DEVICE == "cuda" else _resident("VmRSS")
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    call()
-    return (torch.cuda.max_memory_allocated() if DEVICE == "cuda" else _resident("VmHWM")) - idle
+    idle = memory.in_use()
+    return memory.peak_of(call) - idle
 
 
-if __name__ == "__main__":
-    print(_peak(*sys.argv[1:]))
+def measure(case: str, pace: Pace) -> Iterator[Result]:
+    shape = MAPS[case]
+    with torch.no_grad():
+        pairs = zip(*(function(*operands(shape)) for function in ROWS.values()), strict=True)
+        assert all(relative_error(*pair) < 1e-4 for pair in pairs)
+    times = pace.times_of_short({row: both_ways(row, shape) for row in ROWS}, 0.03)
+    yield from results_of("unwarp", spelled(shape), times)
+    peaks = memory.in_fresh_processes({row: partial(_peak, row, case) for row in ROWS})
+    yield from results_of("unwarp memory", spelled(shape), peaks)

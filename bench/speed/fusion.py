@@ -1,33 +1,26 @@
-"""What planning costs: one input through a network of 13 layers, at a quarter of its width.
+"""What planning costs: one input through a network of 13 layers, written in three ways."""
 
-python -m bench.speed.fusion
-"""
-
-from functools import partial
-
-import torch
+from collections.abc import Iterator
 
 import sanain_fast as sf
-from bench.peers.models import in_turns
+from bench.speed import workloads
+from bench.speed.results import Result
+from bench.speed.turns import Pace
 from tests.fusion import networks
 
 
-@torch.no_grad()
-def main() -> None:
+def measure(case: str, pace: Pace) -> Iterator[Result]:
     models = {
-        "named": networks.named(),
-        "built with Residual": networks.own(),
-        "accelerated": sf.accelerate(networks.in_escnn()),
+        "the named backbone": networks.named(),
+        "built from `Sequential` and `Residual`": networks.own(),
+        "written in escnn and accelerated, with more multiplies": sf.accelerate(
+            networks.in_escnn()
+        ),
     }
-    x = torch.randn(1, 3, 32, 32)
-    steps = [partial(model.eval(), x) for model in models.values()]
-    *seconds, rounds = in_turns(steps, 5, 20)
-    print(f"median of {rounds} rounds, with {torch.get_num_threads()} threads")
-    for name, step, taken in zip(models, steps, seconds, strict=True):
+    x, _ = workloads.batch((1, 3, 32, 32))
+    steps = {row: workloads.inference(model, x) for row, model in models.items()}
+    for row, seconds in pace.times_of_short(steps, 0.05).items():
         with networks.python_calls() as calls:
-            step()
-        print(f"{name:20} {len(calls):4} Python calls {1000 * taken:6.2f} ms")
-
-
-if __name__ == "__main__":
-    main()
+            steps[row]()
+        yield Result("written", case, row, seconds)
+        yield Result("written calls", case, row, [len(calls)])

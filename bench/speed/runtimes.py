@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from importlib.util import find_spec
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-Session = Callable[[Any], Any]
+Session = Callable[[np.ndarray], np.ndarray]
 
 
 def _onnx_runtime(model: bytes) -> Session:
@@ -30,23 +31,31 @@ def _openvino(model: bytes) -> Session:
     return lambda x: compiled(x, share_outputs=True)[0]
 
 
-RUNTIMES = {"ONNX Runtime": _onnx_runtime, "OpenVINO": _openvino}
+LOADERS = {"ONNX Runtime": ("onnxruntime", _onnx_runtime), "OpenVINO": ("openvino", _openvino)}
 
 
 class OnRuntime(nn.Module):
     """`again` repeats the last call, with nothing of torch's around it."""
 
-    def __init__(self, network: nn.Module, runtime: str) -> None:
+    def __init__(self, session: Callable[[torch.Size], Session]) -> None:
         super().__init__()
-
-        @cache
-        def session(shape: torch.Size) -> Session:
-            file, example = io.BytesIO(), (torch.zeros(shape),)
-            torch.onnx.export(network, example, file, input_names=["x"], dynamo=False)
-            return RUNTIMES[runtime](file.getvalue())
-
         self.session = session
 
     def forward(self, x: Tensor) -> Tensor:
         self.again = partial(self.session(x.shape), x.contiguous().numpy())
         return torch.tensor(self.again())
+
+
+def on_runtimes(network: nn.Module) -> dict[str, OnRuntime]:
+    """Return the network on each runtime that is installed. They share one export a shape."""
+
+    @lru_cache(maxsize=1)
+    def exported(shape: torch.Size) -> bytes:
+        file, example = io.BytesIO(), (torch.zeros(shape),)
+        torch.onnx.export(network, example, file, input_names=["x"], dynamo=False)
+        return file.getvalue()
+
+    def on(load: Callable[[bytes], Session]) -> OnRuntime:
+        return OnRuntime(cache(lambda shape: load(exported(shape))))
+
+    return {name: on(load) for name, (package, load) in LOADERS.items() if find_spec(package)}

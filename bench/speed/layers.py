@@ -1,13 +1,15 @@
 """Single ops: convolutions against the dense route, and every op against its floor."""
 
-from functools import cache, partial
-from timeit import repeat
+from collections.abc import Callable, Iterator
+from functools import partial
 
-import pytest
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 import sanain_fast as sf
+from bench.speed.results import Result, results_of
+from bench.speed.turns import Pace, Step
 from bench.speed.workloads import DEVICE, wait
 from sanain_fast import ops
 from sanain_fast.nn import FieldType, SteerableConv
@@ -31,18 +33,23 @@ LAYERS = {
 }
 
 
-def randn(*shape):
+Op = tuple[Step, int, int]  # a forward call, its multiply-adds, and its input's and output's bytes
+
+
+def randn(*shape: int) -> Tensor:
     return torch.randn(shape, device=DEVICE)
 
 
-def finished(function):
-    return lambda: (function(), wait())
+def finished(function: Step, backend: str = "auto") -> Step:
+    def step() -> None:
+        with sf.use_backend(backend):
+            function()
+        wait()
+
+    return step
 
 
-@pytest.mark.parametrize("row", ["ours", "dense"])
-@pytest.mark.parametrize("table", ["layer forward", "layer training"])
-@pytest.mark.parametrize("case", LAYERS)
-def test_layer(measure, case, table, row):
+def _layer(case: str, pace: Pace) -> Iterator[Result]:
     source, count, k, stride, batch, size = LAYERS[case]
     target = source if count is None else FieldType(source.group, count)
     layer = SteerableConv(source, target, k, stride, k // 2, bias=False).to(DEVICE)
@@ -51,26 +58,23 @@ def test_layer(measure, case, table, row):
         expected = layer(x).detach()
     assert relative_error(layer(x), expected) < (1e-5 if DEVICE == "cpu" else 1e-2)
 
-    def train():
-        torch.autograd.grad(layer(x), (x, layer.weight), expected)
-
-    with sf.use_backend("auto" if row == "ours" else "reference"):
-        task = train if table == "layer training" else torch.no_grad()(partial(layer, x))
-        measure(finished(task), table, case, row)
-
-
-@cache
-def machine():
-    """Return the best rates that torch reaches here: multiply-adds, and bytes, a second."""
-    x = randn(16, 256, 32, 32).contiguous(memory_format=torch.channels_last)
-    weight = randn(256, 256, 3, 3).contiguous(memory_format=torch.channels_last)
-    source, target = randn(2**26), randn(2**26)
-    convolving = min(repeat(finished(lambda: F.conv2d(x, weight)), number=1, repeat=10))
-    copying = min(repeat(finished(lambda: target.copy_(source)), number=1, repeat=10))
-    return 16 * 30 * 30 * weight.numel() / convolving, 2 * source.nbytes / copying
+    passes = {
+        "layer forward": torch.no_grad()(partial(layer, x)),
+        "layer training": lambda: torch.autograd.grad(layer(x), (x, layer.weight), expected),
+    }
+    for table, task in passes.items():
+        steps = {"ours": finished(task), "dense": finished(task, "reference")}
+        yield from results_of(table, case, pace.times_of_short(steps, 0.01))
 
 
-def conv_case(source, target, k, batch, size, *scale):
+def against_dense(case: str, pace: Pace) -> Iterator[Result]:
+    for name in LAYERS:
+        yield from _layer(name, pace)
+
+
+def conv_case(
+    source: FieldType, target: FieldType, k: int, batch: int, size: tuple[int, ...], *scale: Tensor
+) -> Op:
     layer = SteerableConv(source, target, k, padding=k // 2, bias=False).to(DEVICE)
     x = randn(batch, source.channels, *size)
     pixels = x[:, 0].numel() * (2 if scale else 1)
@@ -78,30 +82,29 @@ def conv_case(source, target, k, batch, size, *scale):
     return partial(layer, x, *scale), multiplies, x.nbytes + 4 * target.channels * pixels
 
 
-def norm_case(fields, activation, batch, size):
+def norm_case(fields: FieldType, activation: str, batch: int, size: tuple[int, ...]) -> Op:
     layer = sf.nn.FieldBatchNorm(fields, activation=activation).to(DEVICE)
     x = randn(batch, fields.channels, *size)
     return partial(layer, x), x.numel() * (2 * 16 if fields.max_frequency else 2), 2 * x.nbytes
 
 
-def scales(batch):
+def scales(batch: int) -> Tensor:
     return (0.2 * randn(2, batch, 2)).exp()
 
 
-def warp_case():
+def warp_case() -> Op:
     x = randn(16, 3, 224, 224)
     return partial(ops.warp_copies, x, scales(16)), 2 * 6 * x.numel(), 3 * x.nbytes
 
 
-def moments_case():
+def moments_case() -> Op:
     outputs, target = randn(2, 16, 1000, 49), torch.randint(1000, (16,), device=DEVICE)
     return partial(ops.copy_moments, outputs, target), outputs.numel(), outputs.nbytes
 
 
 C8, SO2 = partial(FieldType, "C8"), FieldType("SO2", 16, max_frequency=3)
 CUBE = FieldType("O", 6)
-# Each gives a forward call, its multiply-adds, and the bytes of its input and output.
-OPS = {
+OPS: dict[str, Callable[[], Op]] = {
     "steerable_conv: C8, 8 fields, 3×3, 96 px": lambda: conv_case(C8(8), C8(8), 3, 32, (96, 96)),
     "steerable_conv: C8, 36 fields, 3×3, 16 px": lambda: conv_case(C8(36), C8(36), 3, 32, (16, 16)),
     "steerable_conv: SO2, 16 fields, 5×5, 40 px": lambda: conv_case(SO2, SO2, 5, 64, (40, 40)),
@@ -116,10 +119,20 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("case", OPS)
-def test_floor(measure, case):
-    call, multiplies, moved = OPS[case]()
-    rate, bandwidth = machine()
-    floor = max(multiplies / rate, moved / bandwidth)
-    with torch.no_grad():
-        measure(finished(call), "floor", case, "ours", floor=floor, rate=rate, bandwidth=bandwidth)
+@torch.no_grad()
+def against_floors(case: str, pace: Pace) -> Iterator[Result]:
+    """The ops take turns with a convolution and a copy, whose best times give the floors."""
+    x = randn(16, 256, 32, 32).contiguous(memory_format=torch.channels_last)
+    weight = randn(256, 256, 3, 3).contiguous(memory_format=torch.channels_last)
+    source, target = randn(2**26), randn(2**26)
+    cases = {name: make() for name, make in OPS.items()}
+    calls = {name: call for name, (call, _, _) in cases.items()}
+    calls |= {"convolve": partial(F.conv2d, x, weight), "copy": partial(target.copy_, source)}
+    times = pace.times_of_short({name: finished(call) for name, call in calls.items()}, 0.03)
+
+    rate = 16 * 30 * 30 * weight.numel() / min(times["convolve"])
+    bandwidth = 2 * source.nbytes / min(times["copy"])
+    yield from results_of("rates", "torch", {"multiply-adds": [rate], "bytes": [bandwidth]})
+    for name, (_, multiplies, moved) in cases.items():
+        floor = [max(multiplies / rate, moved / bandwidth)] * len(times[name])
+        yield from results_of("floor", name, {"ours": times[name], "floor": floor})
