@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "field_norm_act.h"
+#include "plane_means.h"
 #include "steerable_conv.h"
 #include "upsample.h"
 
@@ -22,7 +23,7 @@ struct ChainMap {
 
 // One kernel's call. Its batch and its maps are filled in as it runs.
 struct Link {
-  std::variant<ConvCall, FieldNorm, Upsampling> call;
+  std::variant<ConvCall, FieldNorm, PlaneMeans, Upsampling> call;
   int input, residual, output;  // numbers of maps. There may be no residual, which is -1.
 };
 

@@ -33,6 +33,12 @@ class Arrays {
   // For feature maps that may also be bfloat16. The kernel's other arrays are then `widened`.
   static Arrays maps(const Array& lead) { return Arrays(lead, nb::device::cpu::value, true); }
 
+  // For a first array that may have no spatial axes.
+  static Arrays numbers(const Array& lead) {
+    if (!lead.is_valid() || lead.ndim() < 2) throw nb::type_error("expected [batch, channels, ...]");
+    return Arrays(lead.dtype() == nb::dtype<double>() ? nb::dtype<double>() : nb::dtype<float>());
+  }
+
   Arrays widened() const {
     Arrays wide = *this;
     if (halves()) wide.type_ = nb::dtype<float>();
@@ -55,6 +61,8 @@ class Arrays {
   }
 
  private:
+  explicit Arrays(nb::dlpack::dtype type) : type_(type), device_(nb::device::cpu::value) {}
+
   nb::dlpack::dtype type_;
   int device_;
 };

@@ -132,6 +132,12 @@ class ChainBuilder {
     return add({call, input, skip}, {x.channels, size});
   }
 
+  int plane_means(int input) {
+    const ChainMap x = map(input);
+    const PlaneMeans call{0, volume(x.size), false, maps_.halves()};
+    return add({call, input, -1}, {x.channels, {1, 1, 1}});
+  }
+
   // Names the maps that are results, and returns the bytes of memory that `run` needs.
   Index place(std::vector<int> results, int threads) {
     require(!placement_ && !links_.empty() && threads > 0, "it is placed once, with a call");
@@ -264,6 +270,7 @@ const Binding binding([](nb::module_& module) {
   define(type, "steerable_conv", &ChainBuilder::conv);
   define(type, "field_norm_act", &ChainBuilder::field_norm_act);
   define(type, "upsample", &ChainBuilder::upsample);
+  define(type, "plane_means", &ChainBuilder::plane_means);
   define(type, "place", &ChainBuilder::place);
   module.def("fingerprints", fingerprints);
 });

@@ -24,7 +24,14 @@ PreparedConv prepare(const Chain& chain, const Link& link, Index samples, int th
       call.batch = samples, call.x = maps.input, call.residual = maps.residual;
       field_norm_act(call, maps.output, threads_each);
     };
-  return [=, &link, planes = samples * chain.maps[link.input].channels](const ConvMaps& maps) {
+  const Index planes = samples * chain.maps[link.input].channels;
+  if (const auto* given = std::get_if<PlaneMeans>(&link.call))
+    return [=](const ConvMaps& maps) {
+      PlaneMeans call = *given;
+      call.planes = planes, call.from = maps.input, call.to = maps.output;
+      plane_means(call, threads_each);
+    };
+  return [=, &link](const ConvMaps& maps) {
     Upsampling call = std::get<Upsampling>(link.call);
     call.planes = planes, call.from = maps.input, call.skip = maps.residual, call.to = maps.output;
     upsample(call, threads_each);

@@ -14,6 +14,7 @@ from sanain_fast.ops.block_act import Block, BlockAct, plan
 from sanain_fast.ops.channel_moments import ChannelMoments
 from sanain_fast.ops.conv_transpose import ConvTranspose
 from sanain_fast.ops.copy_moments import CopyMoments
+from sanain_fast.ops.copy_scales import CopyScales
 from sanain_fast.ops.core import backends, extension
 from sanain_fast.ops.core.registry import OPS
 from sanain_fast.ops.core.route import Route
@@ -24,8 +25,10 @@ from sanain_fast.ops.dropout import Dropout
 from sanain_fast.ops.field_norm_act import FieldNormAct
 from sanain_fast.ops.fourier_act import FourierAct
 from sanain_fast.ops.layer_norm import LayerNorm
+from sanain_fast.ops.loss_terms import LossTerms
 from sanain_fast.ops.norm_conv import NormConv
 from sanain_fast.ops.pool import Pool
+from sanain_fast.ops.pose_sum import PoseSum
 from sanain_fast.ops.spatial_moments import SpatialMoments
 from sanain_fast.ops.steerable_conv import SteerableConv
 from sanain_fast.ops.unwarp_moments import UnwarpMoments
@@ -118,8 +121,14 @@ def _calls(device: torch.device, dtype: torch.dtype) -> list[Spec]:
         weight, bias, basis, stride, padding = conv("C8.regular", 3, 5)
         tensors = features, leaf(3), leaf(3), None, None, weight, bias
         calls.append(NormConv(*tensors, 1e-5, "elu", basis, stride, padding))
-    else:  # a GPU takes torch's dropout
-        calls.append(Dropout(features, torch.tensor([1, 2]), 0.3))
+    else:  # for these, a GPU takes torch's ops
+        labels = torch.randint(24, (2, 5, 7), generator=random)
+        calls += [
+            Dropout(features, torch.tensor([1, 2]), 0.3),
+            CopyScales(image.detach(), leaf(2, 2), leaf(), 4, "crossed", True),
+            PoseSum(leaf(2, 3, 8, kind=dtype), leaf(8), 2.0),
+            LossTerms(leaf(2, 24, 5, 7), leaf(), leaf(), labels, 3, 0.1, 0.2),
+        ]
     return calls
 
 

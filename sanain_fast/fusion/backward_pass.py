@@ -8,7 +8,7 @@ import torch
 from sanain_fast.fusion import kernel_options
 from sanain_fast.fusion.forward_pass import Done, ForwardPass, Named, Recorder
 from sanain_fast.fusion.joins import Fieldwise
-from sanain_fast.fusion.steps import Upsample
+from sanain_fast.fusion.steps import Mean, Upsample
 from sanain_fast.ops.native import conv_call
 from sanain_fast.ops.native.program import Buffer
 from sanain_fast.ops.steerable_conv import SteerableConv
@@ -38,6 +38,8 @@ class BackwardPass(Recorder):
                 self._conv(done, done.spec, grad)
             elif isinstance(done.call.main, Upsample):
                 self._upsampling(done.arrays, grad)
+            elif isinstance(done.call.main, Mean):
+                self._mean(done.arrays["x"], grad)
             else:
                 self._fieldwise(done, grad)
 
@@ -73,6 +75,11 @@ class BackwardPass(Recorder):
         if x is not None and x in self._wanted:
             so_far, self.grads[x] = self.grads.get(x), self._map_like(x)
             self._upsample([grad, so_far, self.grads[x]], [x, grad], True)
+
+    def _mean(self, x: Buffer | None, grad: Buffer) -> None:
+        if x in self._wanted:
+            self._call("plane_means", grad, spread := self._map_like(x), True, self._threads)
+            self._add(x, spread)
 
     def _fieldwise(self, done: Done, grad: Buffer) -> None:
         steps, arrays = done.call.before, done.arrays | {"y": grad} | self._norm_grads(done)

@@ -14,7 +14,7 @@ from sanain_fast.fusion import kernel_options
 from sanain_fast.fusion.graph import Graph
 from sanain_fast.fusion.joins import Call, Fieldwise, all_calls
 from sanain_fast.fusion.kinds import Setting, Span, native_conv
-from sanain_fast.fusion.steps import BatchNorm, Conv, Upsample
+from sanain_fast.fusion.steps import BatchNorm, Conv, Mean, Upsample
 from sanain_fast.ops.core import backends, extension
 from sanain_fast.ops.native import conv_call
 from sanain_fast.ops.native.conv_call import in_3d
@@ -72,6 +72,8 @@ class Chain:
 
     def _add(self, call: Call, x: int, second: int) -> int:
         """Give a call to the module, with the numbers of its maps there. Return its result's."""
+        if isinstance(call.main, Mean):  # which is no op of ours
+            return self._native.plane_means(x)
         if isinstance(call.main, Conv):
             op, arguments = "steerable_conv", self._conv(call, call.main)
         elif isinstance(call.main, Upsample):

@@ -10,7 +10,7 @@ from sanain_fast.fusion import kernel_options
 from sanain_fast.fusion.blueprint import RUNNING, Blueprint
 from sanain_fast.fusion.joins import Call, Fieldwise, all_calls
 from sanain_fast.fusion.kinds import conv_spec
-from sanain_fast.fusion.steps import Conv, Step, Upsample
+from sanain_fast.fusion.steps import Conv, Mean, Step, Upsample
 from sanain_fast.ops.native import conv_call
 from sanain_fast.ops.native.program import Buffer, KernelCall
 from sanain_fast.ops.steerable_conv import SteerableConv
@@ -118,6 +118,8 @@ class ForwardPass(Recorder):
             spec = self._conv(call, call.main, arrays)
         elif isinstance(call.main, Upsample):
             self._upsample([x, *second, y], [x, y], False)
+        elif isinstance(call.main, Mean):
+            self._call("plane_means", x, y, False, self._threads)
         else:
             self._field_norm_act(call.before, arrays | {"y": y}, lacking)
         if RUNNING[0] in norm:

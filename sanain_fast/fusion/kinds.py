@@ -9,7 +9,7 @@ from torch import Tensor
 from sanain_fast._cache import cached
 from sanain_fast._torch_private import has_no_memory, has_saved_tensor_hooks, is_observed
 from sanain_fast.fusion.graph import Graph
-from sanain_fast.fusion.steps import Activation, Add, BatchNorm, Conv, Pool, Step, Upsample
+from sanain_fast.fusion.steps import Activation, Add, BatchNorm, Conv, Mean, Pool, Step, Upsample
 from sanain_fast.ops.core import backends, extension
 from sanain_fast.ops.core.dispatch import first_fit
 from sanain_fast.ops.field_norm_act import pooled_size
@@ -17,7 +17,7 @@ from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.steerable_conv import SteerableConv, size_and_shape
 from sanain_fast.reference._tensors import is_plain, wide
 
-STEPS = Conv, BatchNorm, Add, Activation, Pool, Upsample  # those that a chain may hold
+STEPS = Conv, BatchNorm, Add, Activation, Pool, Upsample, Mean  # those that a chain may hold
 
 Kind = tuple[tuple[int, ...], torch.dtype]  # a feature map's shape and type
 
@@ -65,6 +65,8 @@ def result_kind(step: Step, inputs: Sequence[Kind], setting: Setting) -> Kind | 
         return None if spec is None else (spec.output_shape, dtype)
     if isinstance(step, Add):
         return (shape, dtype) if second == [(shape, dtype)] else None
+    if isinstance(step, Mean):
+        return (*shape[:2], *[1] * (len(shape) - 2)), dtype
     if not isinstance(step, BatchNorm | Activation | Pool | Upsample):
         return None
     if (fields := step.fields) and (fields.channels, fields.ndim) != (shape[1], len(shape) - 2):
@@ -147,6 +149,12 @@ class Span(NamedTuple):
     kinds: Mapping[int, Kind]  # of all those
 
 
+def _is_as_fast_in_torch(step: Step | None, setting: Setting) -> bool:
+    """torch also takes any layout, and its activations keep no second map for their gradient."""
+    plain_activation = isinstance(step, Activation) and step.fields is None
+    return isinstance(step, Add | Mean) or (plain_activation and setting.gradients)
+
+
 def longest(
     graph: Graph,
     start: int,
@@ -167,8 +175,8 @@ def longest(
             break
         kinds[stop] = kind
         stop += 1
-    if all(isinstance(node.step, Add) for node in graph.nodes[start:stop]):
-        return None  # torch adds as fast, in any layout
+    if all(_is_as_fast_in_torch(node.step, setting) for node in graph.nodes[start:stop]):
+        return None
     nodes = range(start, stop)
     inputs = sorted({number for at in nodes for number in graph.nodes[at].inputs if number < start})
     return Span(nodes, inputs, [number for number in nodes if last_read[number] >= stop], kinds)

@@ -86,6 +86,17 @@ class Upsample(Foreign):
     fields: Fields
 
 
+def _mean_over_space(x: Tensor) -> Tensor:
+    return x.mean(tuple(range(2, x.ndim)), keepdim=True)
+
+
+@dataclass(eq=False)
+class Mean(Foreign):
+    """The mean over space, as a map of one pixel."""
+
+    call: Callable[..., Any] = _mean_over_space
+
+
 @dataclass(eq=False)
 class Add(Step):
     """The sum of two values. That of a layer's own argument is `strict`: it does not broadcast."""

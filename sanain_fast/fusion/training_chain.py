@@ -22,7 +22,7 @@ from sanain_fast.fusion.forward_pass import Done, ForwardPass
 from sanain_fast.fusion.graph import Graph
 from sanain_fast.fusion.joins import all_calls
 from sanain_fast.fusion.kinds import Setting, Span, kind_of
-from sanain_fast.fusion.steps import Upsample
+from sanain_fast.fusion.steps import Mean, Upsample
 from sanain_fast.ops.core import backends, extension
 from sanain_fast.ops.native.program import Buffer, Program
 
@@ -90,6 +90,8 @@ class _Passes:
 
 def _ops(done: Done) -> list[str]:
     """Return the ops that a call stands for."""
+    if isinstance(done.call.main, Mean):
+        return []
     if done.spec is None:
         return ["upsample" if isinstance(done.call.main, Upsample) else "field_norm_act"]
     return ["field_norm_act"] * any(done.call.before) + ["steerable_conv"]

@@ -33,18 +33,23 @@ class Backbone(nn.Module):
         self._memo = Memo()
 
     def _plan(self) -> Plan:
-        return Plan.of_layers([*([] if self.halve is None else [self.halve]), self.stem, self.body])
+        first = [] if self.halve is None else [self.halve]
+        last = [self.classifier] if isinstance(self.classifier, PoseHead) else []
+        return Plan.of_layers([*first, self.stem, self.body, *last])
 
     def forward(self, x: Tensor, _scale: Tensor | None = None, _fill: str = "zeros") -> Tensor:
         """Return the logits. SANAIN gives its stretches too, and gets those of every copy. From
         a linear map they are [copies · batch, classes, pixels], for `copy_moments` to average."""
+        weighs_poses = isinstance(self.classifier, PoseHead)
         if self.halve is None and _scale is not None and not starts_chain(self.stem, x):
             features = self.body(self.stem(x, _scale, _fill))
+            if weighs_poses:
+                return self.classifier(features)
         else:
             copies = x if _scale is None else ops.warp_copies(x, _scale, _fill).flatten(0, 1)
             features = remembered(self, Backbone._plan)(copies)
-        if isinstance(self.classifier, PoseHead):
-            return self.classifier(features)
+            if weighs_poses:  # which was the plan's last layer
+                return features
         if _scale is None:
             return self.classifier(features.flatten(2).mean(2))
         return logits_by_pixel(self.classifier, features)

@@ -1,10 +1,17 @@
 """The head that weighs each class's evidence over the group's orientations."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sanain_fast import ops
+from sanain_fast.fusion.graph import Graph
+from sanain_fast.fusion.plan import Block
+from sanain_fast.fusion.steps import Foreign, Mean
 from sanain_fast.nn.conv import SteerableConv
+from sanain_fast.reference import pose_sum
 from sanain_fast.reference._tensors import split_axis
 from sanain_fast.steerable.fields import FieldType
 from sanain_fast.steerable.group import motion_label
@@ -13,7 +20,17 @@ from sanain_fast.steerable.representation import representation
 _SHARPNESS = 10  # lets the prior move as fast as it must, at the weights' learning rate
 
 
-class PoseHead(nn.Module):
+def _by_pose(classes: int, to_poses: Tensor | None, fields: Tensor) -> Tensor:
+    """Turn the evidence from a map of one pixel into [batch, classes, poses]."""
+    evidence = split_axis(fields.flatten(1), 1, (classes, -1))
+    return evidence if to_poses is None else evidence @ to_poses.to(evidence)
+
+
+def _logits(classes: int, to_poses: Tensor | None, raw_prior: Tensor, fields: Tensor) -> Tensor:
+    return ops.pose_sum(_by_pose(classes, to_poses, fields), raw_prior, _SHARPNESS)
+
+
+class PoseHead(Block):
     """logits[c] = log Σ_g prior[g] · exp(evidence[c, g]), from a map of regular fields.
 
     A class's evidence is one more regular field, averaged over space. The uniform prior makes the
@@ -36,12 +53,9 @@ class PoseHead(nn.Module):
 
     def joint(self, features: Tensor) -> Tensor:
         """Return evidence + log prior, as [batch, classes, poses]."""
-        pooled = features.mean(tuple(range(2, features.ndim)), keepdim=True)
-        evidence = self.evidence(pooled)
-        evidence = split_axis(evidence.flatten(1), 1, (self.out_features, -1))
-        if self._to_poses is not None:
-            evidence = evidence @ self._to_poses.to(evidence)
-        return evidence + (_SHARPNESS * self.raw_prior).log_softmax(0)
+        fields = self.evidence(Mean().call(features))
+        evidence = _by_pose(self.out_features, self._to_poses, fields)
+        return pose_sum.joint(evidence, self.raw_prior, _SHARPNESS)
 
     def pose_names(self) -> list[str]:
         """Name the element that takes the first pose to each one."""
@@ -51,5 +65,7 @@ class PoseHead(nn.Module):
         elements = (field.matrices(motions) @ to_poses[:, 0] @ to_poses).argmax(0)
         return [motion_label(motions[element]) for element in elements]
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.joint(features).logsumexp(2)
+    def _wire(self, graph: Graph, x: int) -> int:
+        fields = graph.call(self.evidence, graph.append(Mean(), x))
+        logits = partial(_logits, self.out_features, self._to_poses, self.raw_prior)
+        return graph.append(Foreign(logits), fields)

@@ -16,8 +16,10 @@ from sanain_fast.nn.frame.frame import Frame, frame_for
 from sanain_fast.nn.further_arguments import check_treatments, for_copies
 from sanain_fast.nn.sequential import fuses_with_copies, run_on_copies
 from sanain_fast.nn.typed_tensors import call_on_tensor
-from sanain_fast.ops.core import checks
+from sanain_fast.ops.core import checks, extension
+from sanain_fast.reference import loss_terms
 from sanain_fast.reference._tensors import split_axis
+from sanain_fast.reference.copy_scales import SCALINGS
 from sanain_fast.reference.warp_copies import FILLS
 
 
@@ -37,20 +39,6 @@ class SANAINOutput(NamedTuple):
     cross_entropy: Tensor
     theta: Tensor
     variance: Tensor
-
-
-def _is_soft(target: Tensor, logits_shape: list[int]) -> bool:
-    """Tell class probabilities from class indices, and refuse anything else."""
-    if target.is_floating_point() and list(target.shape) == logits_shape:
-        return True
-    if list(target.shape) != (shape := [logits_shape[0], *logits_shape[2:]]):
-        raise ValueError(
-            f"target must have shape {shape}, or hold probabilities as {logits_shape}, "
-            f"got {list(target.shape)} of dtype {target.dtype}"
-        )
-    if target.dtype != torch.int64:
-        raise TypeError(f"target must hold class indices of dtype torch.int64, got {target.dtype}")
-    return False
 
 
 class SANAIN(nn.Module):
@@ -108,7 +96,7 @@ class SANAIN(nn.Module):
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise TypeError(f"backbone must be a torch.nn.Module, got {type(backbone).__name__}")
-        one_of("scaling", scaling, stretches.SCALINGS)
+        one_of("scaling", scaling, SCALINGS)
         one_of("eval_sampling", eval_sampling, ("midpoints", "random"))
         one_of("fill", fill, FILLS)
         one_of("output", output, ("vector", "dense"))
@@ -154,15 +142,19 @@ class SANAIN(nn.Module):
             return self._moments(outputs, scale)[0].to(outputs.dtype)
         with stretches.Collecting() as layers:
             outputs = self._outputs(x, scale, **further)
-        if self.criterion is None:
-            mean, spread, cross_entropy = self._moments_and_entropy(outputs, scale, target)
+        is_index = self.criterion is None and not self._is_soft(target, outputs)
+        if is_index and extension.saves_torch_calls(outputs):
+            (mean, spread), cross_entropy = self._moments(outputs, scale), None
         else:
-            mean, spread = self._moments(outputs, scale)
-            cross_entropy = self.criterion(mean, target).mean()
-        variance = spread.mean()
+            mean, spread, cross_entropy = self._moments_and_fit(outputs, scale, target, is_index)
+        variance, weights = spread.mean(), (self.range_weight, self.variance_weight)
         for layer in layers:  # each `StretchedConv`
             theta, variance = theta + layer.theta, variance + layer.variance
-        loss = cross_entropy - self.range_weight * theta + self.variance_weight * variance
+        if cross_entropy is None:
+            terms = mean, theta, variance, target, self.ignore_index
+            loss, cross_entropy = ops.loss_terms(*terms, *weights)
+        else:
+            loss = loss_terms.total(cross_entropy, theta, variance, *weights)
         return SANAINOutput(loss, mean.to(outputs.dtype), cross_entropy, theta, variance)
 
     def moments(
@@ -173,21 +165,36 @@ class SANAIN(nn.Module):
         scale, _ = self._scale(x, eps)
         return self._moments(self._outputs(x, scale, **further), scale)
 
-    def _moments_and_entropy(
-        self, outputs: Tensor, scale: Tensor, target: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        dense = self.output == "dense"
+    def _is_soft(self, target: Tensor, outputs: Tensor) -> bool:
+        """Tell class probabilities from class indices, and refuse anything else."""
         checks.same_device("target", target, outputs, "the model's output")
-        if _is_soft(target, list(outputs.shape[1:] if dense else outputs.shape[1:3])):
-            mean, spread = self._moments(outputs, scale)
-            return mean, spread, F.cross_entropy(mean, target.to(mean.dtype))
-        counts = target != self.ignore_index
-        if dense:
-            mean, spread = self._moments(outputs, scale)
-            entropies = F.cross_entropy(mean, target * counts, reduction="none")
-        else:
+        of_logits = list(outputs.shape[1:] if self.output == "dense" else outputs.shape[1:3])
+        if target.is_floating_point() and list(target.shape) == of_logits:
+            return True
+        if list(target.shape) != (shape := [of_logits[0], *of_logits[2:]]):
+            raise ValueError(
+                f"target must have shape {shape}, or hold probabilities as {of_logits}, "
+                f"got {list(target.shape)} of dtype {target.dtype}"
+            )
+        if target.dtype != torch.int64:
+            raise TypeError(
+                f"target must hold class indices of dtype torch.int64, got {target.dtype}"
+            )
+        return False
+
+    def _moments_and_fit(
+        self, outputs: Tensor, scale: Tensor, target: Tensor, is_index: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if is_index and self.output == "vector":
+            counts = target != self.ignore_index
             mean, spread, entropies = ops.copy_moments(outputs, target * counts)
-        return mean, spread, entropies.where(counts, 0).sum() / counts.sum().clamp_min(1)
+            return mean, spread, loss_terms.mean_of_counted(entropies, counts)
+        mean, spread = self._moments(outputs, scale)
+        if is_index:
+            return mean, spread, loss_terms.cross_entropy(mean, target, self.ignore_index)
+        if self.criterion is None:
+            return mean, spread, F.cross_entropy(mean, target.to(mean.dtype))
+        return mean, spread, self.criterion(mean, target).mean()
 
     def _moments(self, outputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         if self.output == "dense":
@@ -221,19 +228,14 @@ class SANAIN(nn.Module):
 
     def _scale(self, x: Tensor, eps: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return σ as [copies, batch, spatial axes], and θ."""
-        precise = torch.promote_types(x.dtype, torch.float32)
-        theta = F.softplus(self.raw_theta.to(precise))
-        drawn = self._draw(x, precise) if eps is None else eps.to(precise)
-        scale = stretches.along_axes(drawn * theta, x.ndim - 2, self.scaling).exp()
+        drawn = self._draw(x) if eps is None else eps
+        spoils = self.frame is None  # a bad pixel spoils a frame's measurement anyway
+        scale, theta = ops.copy_scales(x, drawn, self.raw_theta, self.copies, self.scaling, spoils)
         if self.training and self.train_copies is not None and eps is None:
             first = torch.randint(self.copies, (x.shape[0], 1), device=x.device)
             taken = torch.arange(self.train_copies, device=x.device)[:, None, None] + first
             scale = scale.take_along_dim(taken % self.copies, 0)
-        if self.frame is not None:  # a bad pixel spoils its measurement
-            return scale, theta
-        # A crop, a stride or a ReLU could lose a bad pixel. A scale of NaN spoils the whole copy.
-        sound = x.detach().flatten(1).sum(1, dtype=precise).isfinite()
-        return torch.where(sound[:, None], scale, torch.nan), theta
+        return scale, theta
 
     def _check(self, x: Tensor, target: Tensor | None, eps: Tensor | None) -> None:
         for name, value in (("target", target), ("eps", eps)):
@@ -257,21 +259,11 @@ class SANAIN(nn.Module):
                 )
             checks.same_device("eps", eps, x)
 
-    def _draw(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        """Return ε as [copies, batch]. Crossed copies share theirs within a group."""
-        members = x.ndim - 2 if self.scaling == "crossed" else 1
-        groups = self.copies // members
-        if self._is_random():
-            eps = 2 * torch.rand(groups, 1, x.shape[0], dtype=dtype, device=x.device) - 1
-        elif self.frame is not None:
-            eps = torch.zeros(1, 1, 1, dtype=dtype, device=x.device)
-        else:
-            eps = (2 * torch.arange(groups, dtype=dtype, device=x.device) + 1) / groups - 1
-            if groups == 1 and members > 1:
-                # The midpoint, 0, would make the copies equal. A stretch would lose the corners.
-                eps = eps + (-0.5 if self.output == "dense" else 0.5)
-            eps = eps[:, None, None]
-        return eps.expand(groups, members, x.shape[0]).flatten(0, 1)
+    def _draw(self, x: Tensor) -> Tensor:
+        if self.frame is not None and not self._is_random():
+            return x.new_zeros(1, 1)
+        squeezes = self.output == "dense"  # a stretch would lose the corners
+        return stretches.draw(x, self.copies, self.scaling, self._is_random(), squeezes)
 
     def _run_backbone(self, x: Tensor, scale: Tensor, /, **further: object) -> Tensor:
         by_pixel = False

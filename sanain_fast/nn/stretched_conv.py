@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sanain_fast import ops
 from sanain_fast._checks import one_of, whole_number
 from sanain_fast.nn import stretches
 from sanain_fast.nn.conv import SteerableConv
-from sanain_fast.reference._tensors import wide
+from sanain_fast.reference.copy_scales import SCALINGS
 from sanain_fast.reference.warp_copies import FILLS
 from sanain_fast.steerable.fields import FieldType
 
@@ -49,7 +47,7 @@ class StretchedConv(SteerableConv):
         fill: str = "zeros",
     ) -> None:
         super().__init__(in_type, out_type, kernel_size, stride, padding, dilation, bias)
-        one_of("scaling", scaling, stretches.SCALINGS)
+        one_of("scaling", scaling, SCALINGS)
         one_of("fill", fill, FILLS)
         self.copies = self._ndim if copies is None else whole_number("copies", copies, 1)
         if scaling == "crossed" and self.copies % self._ndim:
@@ -69,16 +67,8 @@ class StretchedConv(SteerableConv):
 
     def _scale(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return σ as [copies, batch, spatial axes], drawn as `SANAIN` draws it, and θ."""
-        theta = F.softplus(self.raw_theta.to(wide(x.dtype)))
-        members = self._ndim if self.scaling == "crossed" else 1
-        groups = self.copies // members
-        if self.training:
-            eps = 2 * torch.rand(groups, 1, x.shape[0], dtype=theta.dtype, device=x.device) - 1
-        else:
-            midpoints = torch.arange(groups, dtype=theta.dtype, device=x.device) + 0.5
-            eps = (2 * midpoints / groups - (0.5 if 1 == groups < members else 1))[:, None, None]
-        eps = eps.expand(groups, members, x.shape[0]).flatten(0, 1)
-        return stretches.along_axes(eps * theta, self._ndim, self.scaling).exp(), theta
+        eps = stretches.draw(x, self.copies, self.scaling, self.training)
+        return ops.copy_scales(x, eps, self.raw_theta, self.copies, self.scaling, False)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the result, and each of its elements' variance over the copies."""

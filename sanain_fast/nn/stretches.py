@@ -1,16 +1,17 @@
-"""What `SANAIN` and `StretchedConv` share: the learned range, its axes and the loss's terms."""
+"""What `SANAIN` and `StretchedConv` share: the learned range, its draws and the loss's terms."""
 
 import math
 import threading
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sanain_fast._checks import number
-
-SCALINGS = ("uniaxial", "isotropic", "crossed")
+from sanain_fast.reference._tensors import constant, wide
 
 
 def raw_theta(init_range: float, learn_range: bool) -> Tensor:
@@ -25,14 +26,22 @@ def scale_range(raw: Tensor) -> tuple[float, float]:
     return math.exp(-theta), math.exp(theta)
 
 
-def along_axes(log_scale: Tensor, ndim: int, scaling: str) -> Tensor:
-    """Spread log σ, [copies, batch], over the axes that each copy stretches."""
-    if scaling == "isotropic":
-        return log_scale[..., None].expand(-1, -1, ndim)
-    if scaling == "uniaxial":
-        return F.pad(log_scale[..., None], (ndim - 1, 0))
-    turns = torch.eye(ndim, dtype=log_scale.dtype, device=log_scale.device).flip(1)
-    return log_scale[..., None] * turns.repeat(log_scale.shape[0] // ndim, 1)[:, None]
+def _midpoints(rows: int, instead_of_0: float) -> NDArray[np.float64]:
+    spread = (2 * np.arange(rows) + 1) / rows - 1
+    return spread[:, None] + (instead_of_0 if rows == 1 else 0)
+
+
+def draw(x: Tensor, copies: int, scaling: str, random: bool, squeezes: bool = False) -> Tensor:
+    """Return ε as `ops.copy_scales` takes it. Crossed copies share a row, one along each axis.
+
+    Their only midpoint, 0, would make them equal. They take 0.5 or, with `squeezes`, -0.5.
+    """
+    members, precise = x.ndim - 2 if scaling == "crossed" else 1, wide(x.dtype)
+    if random:
+        return 2 * torch.rand(copies // members, x.shape[0], dtype=precise, device=x.device) - 1
+    instead_of_0 = 0 if members == 1 else -0.5 if squeezes else 0.5
+    like = x if x.dtype is precise else x.new_empty(0, dtype=precise)
+    return constant(like, _midpoints, copies // members, instead_of_0)
 
 
 class Terms(NamedTuple):

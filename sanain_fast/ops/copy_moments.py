@@ -9,7 +9,7 @@ from sanain_fast.ops.core import checks
 from sanain_fast.ops.core.registry import Op
 from sanain_fast.ops.core.spec import Spec
 from sanain_fast.reference import copy_moments as reference
-from sanain_fast.reference._tensors import is_plain
+from sanain_fast.reference.loss_terms import check_range
 
 
 def copy_moments(outputs: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,12 +56,7 @@ class CopyMoments(Spec):
                 f"target must hold class indices of dtype torch.int64, got {target.dtype}"
             )
         checks.same_device("target", target, outputs, "the model's output")
-        if (
-            target.is_cpu
-            and is_plain(target)
-            and (stray := (target < 0) | (target >= classes)).any()
-        ):
-            raise ValueError(f"target must be from 0 to {classes - 1}, got {int(target[stray][0])}")
+        check_range(target, classes)
 
     def reference(self) -> tuple[Tensor, Tensor, Tensor]:
         return reference.copy_moments(self.x, self.target)

@@ -75,9 +75,9 @@ def checkpoint(folder):
     return load_file(folder / "checkpoint.safetensors")
 
 
-def eps_of_sample(model, x, dtype):
+def eps_of_sample(model, x):
     """Stands in for SANAIN's draw, so that a sample gets the same ε in any batch."""
-    return torch.sin(x.flatten(1).sum(1) * torch.arange(1, model.copies + 1)[:, None]).to(dtype)
+    return torch.sin(x.flatten(1).sum(1) * torch.arange(1, model.copies + 1)[:, None])
 
 
 def _child(arguments, environment, fixed_eps):

@@ -14,7 +14,7 @@ OPS = (
     *("warp_copies", "warp_conv", "steerable_conv", "field_norm_act", "copy_moments"),
     *("upsample", "unwarp_moments", "channel_moments", "block_act", "fourier_act", "layer_norm"),
     *("pool", "conv_transpose", "dropout"),
-    *("affine_warp", "spatial_moments"),
+    *("affine_warp", "spatial_moments", "copy_scales", "pose_sum", "loss_terms"),
 )
 
 

@@ -17,10 +17,11 @@ from sanain_fast.fusion.kinds import setting
 from sanain_fast.fusion.plan import Plan
 from sanain_fast.models.residual import wide_block
 from sanain_fast.nn import FieldActivation, FieldBatchNorm, FieldType, Sequential
+from sanain_fast.nn.pose_head import PoseHead
 from sanain_fast.ops.native.program import Program
 from tests.fusion.networks import named, python_calls, trained
 from tests.fusion.test_chain import C8, conv, random_branches, random_network
-from tests.harness import TOLERANCE, poisoned, relative_error
+from tests.harness import TOLERANCE, poisoned, relative_error, running_on
 
 
 def small():
@@ -99,10 +100,24 @@ def test_the_named_backbones_train_as_one_chain_inside_sanain(programs, name):
 
     with sf.use_backend("reference"):
         expected = grads(copy.deepcopy(model))
-    with sf.use_backend("native"), poisoned():
+    with running_on("native") as calls, poisoned():
         found = grads(model)
-    assert len(programs) == (4 if name == "compact64" else 2)  # its head has a convolution
+    assert len(programs) == 2 and calls["_copy_scales", "native"] == 1
+    assert calls["_loss_terms", "native"] == 1
     assert relative_error(*(torch.cat([*map(torch.flatten, g)]) for g in (found, expected))) < 1e-8
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [(1, 1), (5, 7), (47, 53)])
+def test_a_pose_head_joins_the_chain(variant, threads, programs, chains, size, dtype):
+    threads(3)
+    net, x = Sequential(conv(), PoseHead(C8, 3, True)), image(3, C8.channels, *size, dtype=dtype)
+    assert_matches_reference(net, x)
+    assert [[call.function for call in each].count("plane_means") for each in programs] == [1, 1]
+    with torch.no_grad(), poisoned(), running_on("native") as calls:
+        found = net(x)
+    assert len(chains) == calls["_pose_sum", "native"] == 1
+    assert relative_error(found, net(x)) < TOLERANCE[dtype][0]
 
 
 def test_a_convolution_takes_the_sums_of_the_norms_around_it(programs):

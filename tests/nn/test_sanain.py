@@ -159,3 +159,13 @@ X = torch.zeros(2, 1, 8, 8)
 def test_bad_arguments_are_named(options, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sf.SANAIN(**{"backbone": sf.models.create("small"), **options})(**{"x": X, **call})
+
+
+def test_a_backbone_may_answer_in_another_precision():
+    class Doubled(nn.Flatten):
+        def forward(self, x):
+            return super().forward(x).double()
+
+    out = sf.SANAIN(Doubled())(torch.randn(2, 1, 3, 4), torch.tensor([0, 5]))
+    assert out.loss.dtype == torch.float64
+    torch.testing.assert_close(out.cross_entropy, F.cross_entropy(out.logits, torch.tensor([0, 5])))

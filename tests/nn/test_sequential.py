@@ -123,7 +123,7 @@ def test_sanain_fuses_with_the_first_and_last_steps(op_by_op, monkeypatch, edit,
     assert (first, "native") in calls and awaits_mean == by_pixel == (outputs.ndim > 2)
     with backends.record() as under_sanain:
         fused(x)
-    assert under_sanain - calls == {("copy_moments", "native"): 1}
+    assert under_sanain - calls == {("_copy_scales", "native"): 1, ("copy_moments", "native"): 1}
 
 
 def test_sanain_calls_a_watched_sequence_and_refuses_a_feature_map():

@@ -93,8 +93,8 @@ def test_each_rank_has_its_own_samples_and_its_own_eps(monkeypatch):
     split = catalogue.read(str(FIXTURES / "spots.npz")).splits["train"]
     seen, draw = [], SANAIN._draw
 
-    def spy(model, x, dtype):
-        seen.append((x, draw(model, x, dtype)))
+    def spy(model, x):
+        seen.append((x, draw(model, x)))
         return seen[-1][1]
 
     monkeypatch.setattr(SANAIN, "_draw", spy)

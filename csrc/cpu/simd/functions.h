@@ -19,23 +19,31 @@ SANAIN_INLINE Vec square_root(Vec x) {
 #endif
 }
 
-// exp(x) - 1 for x ≤ 0, precise near 0. Lanes above 0 give nonsense.
+// exp(x) - less for x from -80 to 0, in float32. With 1 for `less`, it is precise near 0.
+SANAIN_INLINE Vec float_exp(Vec x, real less) {
+  typedef std::uint32_t Bits __attribute__((vector_size(kVectorBytes)));
+  // x = n·log 2 + r. Adding the constant rounds n and leaves n + 127 in the lowest bits.
+  constexpr real kRound = 0x1.8p23 + 127;
+  const Vec shifted = x * real(M_LOG2E) + kRound;
+  const Vec r = x - (shifted - kRound) * real(M_LN2), power = Vec(Bits(shifted) << 23);
+  Vec series = r * real(1. / 720) + real(1. / 120);
+  series = (series * r + real(1. / 24)) * r + real(1. / 6);
+  series = (series * r + real(1. / 2)) * r + real(1);
+  return series * (power * r) + (power - less);
+}
+
+// exp(x) - 1 for x ≤ 0. Lanes above 0 give nonsense.
 SANAIN_INLINE Vec expm1_negative(Vec x) {
-  if constexpr (sizeof(real) == 8) {
-    for (int i = 0; i < kLanes; ++i) x[i] = std::expm1(x[i]);
-    return x;
-  } else {
-    typedef std::uint32_t Bits __attribute__((vector_size(kVectorBytes)));
-    // x = n·log 2 + r. Adding the constant rounds n and leaves n + 127 in the lowest bits.
-    constexpr real kRound = 0x1.8p23 + 127;
-    x = x > real(-80) ? x : splat(-80);
-    const Vec shifted = x * real(M_LOG2E) + kRound;
-    const Vec r = x - (shifted - kRound) * real(M_LN2), power = Vec(Bits(shifted) << 23);
-    Vec series = r * real(1. / 720) + real(1. / 120);
-    series = (series * r + real(1. / 24)) * r + real(1. / 6);
-    series = (series * r + real(1. / 2)) * r + real(1);
-    return series * (power * r) + (power - real(1));
-  }
+  if constexpr (sizeof(real) == 4) return float_exp(x > real(-80) ? x : splat(-80), 1);
+  for (int i = 0; i < kLanes; ++i) x[i] = std::expm1(x[i]);
+  return x;
+}
+
+// exp(x) for x ≤ 0. In float32 it is 0 below 1e-26, so that it leads to no slow denormal numbers.
+SANAIN_INLINE Vec exp_negative(Vec x) {
+  if constexpr (sizeof(real) == 4) return x < real(-60) ? Vec{} : float_exp(x, 0);
+  for (int i = 0; i < kLanes; ++i) x[i] = std::exp(x[i]);
+  return x;
 }
 
 // exp(-|x|) - 1.

@@ -22,6 +22,9 @@ void parallel_for(Index count, int threads, Body body) {
   run_loop(count, threads, run, &body);
 }
 
+// Returns the threads for one light pass over so many numbers. A short one would not repay waking.
+constexpr int threads_for(Index numbers, int threads) { return numbers < 16384 ? 1 : threads; }
+
 // Rounds a number of elements up to whole cache lines.
 constexpr Index whole_lines(Index count) { return round_up(count, 64 / sizeof(real)); }
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from sanain_fast._checks import one_of
+from sanain_fast._torch_private import is_observed
 from sanain_fast.ops.core import backends
 from sanain_fast.ops.core.route import AnySpec, Route, no_reason
 from sanain_fast.reference._tensors import wide
@@ -86,6 +87,16 @@ def route(
         return _unavailable(devices, spec.x) or limits(spec)
 
     return Route(name, "native", run, obstacle, drawback, rank=10)
+
+
+def saves_torch_calls(x: Tensor) -> bool:
+    """Tell whether to call one of the small ops that only C++ has, in place of its reference.
+
+    They save the host's time in an eager step. A tracer does better with torch's own ops.
+    """
+    if not x.is_cpu or native is None or torch.compiler.is_compiling() or is_observed():
+        return False
+    return backends.forced() in ("auto", "native")
 
 
 def working(tensor: Tensor) -> Tensor:

@@ -145,6 +145,7 @@ class Trial(Generic[AnySpec]):
         precise = wide(wanted.dtype)
         size = max(float(torch.linalg.vector_norm(wanted, dtype=precise)), 1e-30)
         rms, squares, strays = size / count**0.5, 0.0, 0
+        actual, wanted = torch.atleast_1d(actual, wanted)
         step = max(1, _CHUNK * len(wanted) // count)
         for ours, true in zip(actual.split(step), wanted.split(step), strict=True):
             error = (ours.to(precise) - true).abs_()
