@@ -12,7 +12,6 @@
 #include "../api/steerable_conv.h"
 #include "conv/division.h"
 #include "conv/hash.h"
-#include "conv/norm_sums.h"
 #include "conv/prepared.h"
 #include "conv/slab.h"
 
@@ -35,7 +34,7 @@ class Convolution {
   // Packs the matrices on so many threads, unless those that the call was given are still right.
   std::shared_ptr<PackedWeights> kept_weights(int threads) const {
     const Index count = call_.groups * group_weights();
-    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), call_.half_products,
+    std::vector<std::uint64_t> key{kVectorBytes, sizeof(real), rows_.halves(),
                                    hash(static_cast<const real*>(call_.weight), count, threads)};
     for (Index number :
          {work_.width, call_.groups, call_.fields_in, call_.fields_out, call_.weight_step_in})
@@ -66,14 +65,16 @@ class Convolution {
     const real* const packed = kept ? matrices_of(*kept) : pack(grads + all_grads, threads_);
 
     std::vector<Worker> states(workers);
-    PieceSums sums(call_, maps.output, layout_.pieces());
+    PieceSums sums(call_, layout_.pieces());
     parallel_for(jobs, threads_, [&](int number, Index job) {
       Worker& worker = states[number];
       if (!worker.space.stage) {
         real* starts[8] = {memory + number * each};
         for (int i = 1; i < 8; ++i) starts[i] = starts[i - 1] + sizes[i - 1];
         worker.space = {starts[0], starts[1], starts[2], starts[3],
-                        starts[4], starts[5], starts[6], starts[7]};
+                        starts[4], starts[5], starts[6], starts[7], {}};
+        worker.running.resize(work_.width);
+        worker.space.running = worker.running.data();
         // The padding after the last column is multiplied too, and a stray denormal would be slow.
         if (call_.partner) std::fill(starts[3], starts[5], real(0));
       }
@@ -86,7 +87,8 @@ class Convolution {
  private:
   struct alignas(64) Worker {
     Workspace space{};
-    Windows windows;
+    std::vector<Windows> windows;
+    std::vector<RunningSums> running;
     Index piece = -1, group = -1;  // that its stage holds
   };
 
@@ -152,7 +154,8 @@ class Convolution {
   void run_job(Worker& worker, const ConvMaps& maps, Index job, const real* packed,
                real* grads, PieceSums& sums) const {
     const Index team = job % work_.teams, group = job / work_.teams % call_.groups;
-    const Index share = job / work_.teams / call_.groups, pieces = layout_.pieces();
+    const Index share = job / work_.teams / call_.groups;
+    const Index start = work_.first_piece(share), stop = work_.first_piece(share + 1);
     const Index first = group * work_.slabs + work_.slabs * team / work_.teams;
     const Index end = group * work_.slabs + work_.slabs * (team + 1) / work_.teams;
     grads += share * parts() * grad_size_;
@@ -160,24 +163,25 @@ class Convolution {
       return run_ > 1 ? worker.space.partial + (part - first) * grad_size_ * run_
                       : grads + part * grad_size_;
     };
-    for (Index i = pieces * share / work_.shares, start = i; i < pieces * (share + 1) / work_.shares; ++i) {
+    for (Index i = start; i < stop; ++i) {
       const Piece piece = layout_.piece(i);
-      layout_.update(worker.windows, piece);
+      const Windows& windows = layout_.windows_of(piece, worker.windows);
       const Index held = std::exchange(worker.group, group) == group ? worker.piece : -1;
       if (held != i)
-        stage_.fill(worker.space.stage, worker.space.field, maps.input, piece, worker.windows,
-                    group, held == i - 1 ? layout_.slices_shared(piece) : 0);
+        stage_.fill(worker.space.stage, worker.space.field, maps.input, piece, windows, group,
+                    held == i - 1 ? layout_.slices_shared(piece) : 0);
       worker.piece = i;
-      const Index vectors = piece.count[0] * piece.count[1] * worker.windows.output.size();
+      const Index vectors = piece.count[0] * piece.count[1] * windows.output.size();
       const Index pauses = ceil_div(vectors, kTileVectors) * (end - first) * full_.pauses();
-      const bool next_group = i + 1 == pieces * (share + 1) / work_.shares && call_.groups > 1;
+      const bool next_group = i + 1 == stop && call_.groups > 1;
       Prefetcher ahead = next_group && group + 1 < call_.groups
                              ? input_fetcher(maps, start, group + 1, pauses)
                              : input_fetcher(maps, i + 1, next_group ? 0 : group, pauses);
       for (Index part = first; part < end; ++part) {
-        if (i == start) std::fill_n(grad_of(part), grad_size_ * run_, real(0));
-        run_tiles(worker, maps, piece, part, packed + part * packed_size_, grad_of(part), ahead);
-        sums.take(i, piece, first_field(part), slab(part).weights().fields());
+        if (i == start && run_ > 1) std::fill_n(grad_of(part), grad_size_ * run_, real(0));
+        run_tiles(worker.space, maps, piece, windows, part, packed + part * packed_size_,
+                  grad_of(part), i == start && run_ == 1, ahead);
+        sums.take(i, piece, worker.space.running, first_field(part), slab(part).weights().fields());
       }
     }
     for (Index part = first; run_ > 1 && part < end; ++part)
@@ -192,34 +196,42 @@ class Convolution {
     return {maps.input, nullptr, call_.halves, region, pauses};
   }
 
-  void run_tiles(const Worker& worker, const ConvMaps& maps, const Piece& piece, Index part,
-                 const real* packed, real* grad, Prefetcher& ahead) const {
+  void run_tiles(const Workspace& w, const ConvMaps& maps, const Piece& piece,
+                 const Windows& windows, Index part, const real* packed, real* grad, bool fresh,
+                 Prefetcher& ahead) const {
     static constexpr Window kEmpty{};
     const Index first = first_field(part);
     const Index fields = slab(part).weights().fields();
     const bool pools = call_.pool != Pool::none;
-    const Target target = pools ? pool_.target(worker.space.unpooled, piece, first, fields)
+    const Target target = pools ? pool_.target(w.unpooled, piece, first, fields)
                                 : Target::of_whole(call_, maps, piece, layout_.gapless());
     Tile tile;
     int count = 0;
+    Index left = piece.count[0] * piece.count[1] * windows.output.size();  // with this tile's vectors
     const auto run_tile = [&](Index next) {
       for (int v = count; v < kTileVectors; ++v) {
         tile.staged[v] = tile.staged[0], tile.turns[v] = tile.turns[0];
         tile.edges[v] = tile.edges[0], tile.place[v] = tile.place[0], tile.windows[v] = &kEmpty;
       }
-      const Workspace& w = worker.space;
-      if (std::exchange(count, 0) > kTileVectors / 2)
-        return slab(part).run<kTileVectors>(w, tile, packed, grad, target, first, next, ahead);
-      slab(part).run<kTileVectors / 2>(w, tile, packed, grad, target, first, next, ahead);
+      with_tile_vectors(count, [&](auto vectors) {
+        slab(part).template run<vectors>(w, tile, packed, grad, fresh, target, first, next, ahead);
+      });
+      left -= count, count = 0, fresh = false;
     };
     for (Index n = 0; n < piece.count[0]; ++n)
-      for (Index z = 0; z < piece.count[1]; ++z)
-        for (const Window& window : worker.windows.output) {
-          const Index place = target.origin + n * target.image + z * target.slice + window.pixel;
-          if (count == kTileVectors) run_tile(place);
-          layout_.put(tile, count, piece, n, z, window);
-          tile.place[count++] = place;
+      for (Index z = 0; z < piece.count[1]; ++z) {
+        const auto [staged, turn] = layout_.first_taps(piece, n, z);
+        const Index start =
+            target.origin + n * target.image + z * target.slice + windows.output_shift;
+        for (const Window& window : windows.output) {
+          // The last tile is not left with one vector, which would take as long as two.
+          if (count == (left == 5 && kTileVectors == 4 ? 3 : kTileVectors))
+            run_tile(start + window.pixel);
+          tile.staged[count] = staged + window.staged, tile.turns[count] = turn;
+          tile.edges[count] = window.edges, tile.windows[count] = &window;
+          tile.place[count++] = start + window.pixel;
         }
+      }
     run_tile(tile.place[count - 1] + kLanes);
     target.finish();
     if (pools) pool_.run(Map(maps.output, call_.halves), target, piece, fields);

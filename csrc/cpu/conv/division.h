@@ -12,13 +12,22 @@ namespace sanain::SANAIN_VARIANT {
 struct Division {
   // `run` is the gradient's: see gradient.h.
   Division(const ConvCall& call, Index pieces, int run, int threads)
-      : shares(count_shares(call, pieces, run, threads)) {
+      : shares(count_shares(call, pieces, run, threads)), pieces_(pieces),
+        hands_(call.partner ? std::min(shares, ceil_div(threads, call.groups)) : shares) {
     constexpr Index kColumns = (256 << 10) / (kTile * sizeof(real));
     const Index fields = call.fields_out, spare = ceil_div(threads, shares * call.groups);
     const Index needed = ceil_div(fields * call.form->products(), kColumns);
     width = ceil_div(fields, round_up(needed, spare));
     width = std::min(fields, round_up(width, width > kLanes ? kLanes : 4));
     slabs = ceil_div(fields, width), teams = std::min(slabs, spare);
+  }
+
+  // Each thread starts on its own run of shares. Those halve in size, so that little is left at the
+  // end, when a faster thread takes over the others' last ones.
+  Index first_piece(Index share) const {
+    const Index each = shares / hands_, hand = share / each, number = share % each;
+    const Index end = pieces_ * (hand + 1) / hands_, count = end - pieces_ * hand / hands_;
+    return end - (number ? std::max(each - number, count >> number) : count);
   }
 
   Index shares;
@@ -37,8 +46,11 @@ struct Division {
     if (most < threads || threads == 1) return std::clamp<Index>(most, 1, threads);
     const Index each = std::min({pixels / (1024 * std::min(run, 4) * threads), (1 << 19) / size,
                                  most / threads});
-    return threads * std::clamp<Index>(each, 1, 16);
+    return threads * std::clamp<Index>(each, 1, 6);
   }
+
+  const Index pieces_;
+  const Index hands_;  // the runs of shares
 };
 
 }  // namespace sanain::SANAIN_VARIANT

@@ -28,6 +28,7 @@ class Gradient {
   // Returns the run that should be fastest, by an estimate of cycles for a vector of pixels.
   static int run_for(const ConvCall& call) {
     if (!call.partner) return 1;
+    const bool halves = RowMaker::rounds(call);
     int best = 1;
     double least = INFINITY;
     for (int run : {1, 2, 4, kLanes}) {
@@ -36,7 +37,7 @@ class Gradient {
       for (const auto& [products, rows] : call.form->blocks) {
         const Index across = ceil_div(products * call.fields_out * run, kLanes);
         const double each = run == kLanes ? 0.8 : across == 1 ? 0.8 : across == 2 ? 0.55 : 0.5;
-        cycles += rows * across * (kLanes / run) * each / (call.half_products && run == 1 ? 2 : 1);
+        cycles += rows * across * (kLanes / run) * each / (halves && run == 1 ? 2 : 1);
         vectors += rows * across;
       }
       const bool cached = vectors * call.fields_in * kVectorBytes <= 256 << 10;
@@ -48,7 +49,7 @@ class Gradient {
 
   Gradient(const ConvCall& call, const RowMaker& rows, Index fields, int run)
       : rows_(rows), matrices_(call, rows, fields, kLanes / run), run_(run),
-        halves_(call.half_products && run == 1), columns_(call.form->products() * fields),
+        halves_(rows.halves() && run == 1), columns_(call.form->products() * fields),
         // A panel is read in whole vectors, which may run past the last column. The odd number
         // of vectors spreads the pixels over the cache's sets.
         padded_columns_((ceil_div(columns_ + kLanes, kLanes) | 1) * kLanes) {}
@@ -73,18 +74,19 @@ class Gradient {
   }
 
   // Adds a chunk's rows · partner. `spare` has room for the rows. It calls between() for each panel.
+  // With `fresh`, which needs a run of 1, the gradient starts from this tile.
   template <int Vectors, typename Between>
   void add(real* grad, const real* partner, const real* rows, real* spare, Index chunk,
-           Between& between) const {
+           bool fresh, Between& between) const {
     grad += chunk * matrices_.chunk_size() * run_;
     if (halves_) pair_pixels<Vectors>(spare, rows, rows_.rows_size() / kTile);
     for (const Panel& p : matrices_.panels()) {
       between();
       const int depth = int(matrices_.depth(p, chunk));
-      const real* const block = (halves_ ? spare : rows) + p.first_row * kTile;
+      const real* const block = (halves_ ? spare : rows) + p.first_line * kTile;
       real* const to = grad + p.offset * run_;
       if (takes_columns()) add_dots<Vectors>(to, partner + p.first_column * kTile, block, p, depth);
-      else add_panel(to, partner + p.first_column * run_, block, p, depth, Vectors);
+      else add_panel(to, partner + p.first_column * run_, block, p, depth, Vectors, fresh);
     }
   }
 
@@ -92,10 +94,8 @@ class Gradient {
   void close(real* grad, real* partial) const {
     for (Index run = run_; run > 1; run /= 2) {
       real* const to = run == 2 ? grad : partial;
-      for (Index i = 0; i < matrices_.size() * run / 2; i += kLanes) {
-        const Vec a = load(partial + 2 * i), b = load(partial + 2 * i + kLanes);
-        store(to + i, unzip<0>(a, b) + unzip<1>(a, b));
-      }
+      for (Index i = 0; i < matrices_.size() * run / 2; i += kLanes)
+        store(to + i, pair_sums(load(partial + 2 * i), load(partial + 2 * i + kLanes)));
     }
   }
 
@@ -142,10 +142,10 @@ class Gradient {
   }
 
   void add_panel(real* grad, const real* partner, const real* rows, const Panel& p, int depth,
-                 int vectors) const {
+                 int vectors, bool fresh) const {
     const Index pixels = (halves_ ? ceil_div(vectors, 2) : vectors) * kLanes;
     Product product{rows, run_, partner, padded_columns_ * run_, grad, p.step * run_,
-                    pixels / run_, true};
+                    pixels / run_, !fresh};
     for (int left = p.step * run_ / kLanes; left > 0;) {
       const int across = int(ceil_div(left, ceil_div(left, kPanelVectors)));
       with_run([&](auto run) {

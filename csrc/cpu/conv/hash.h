@@ -17,16 +17,20 @@ inline std::uint64_t hash(const real* values, Index count, int threads) {
   parallel_for(runs.size(), threads, [&](int, Index run) {
     const real* from = values + run * kRun;
     const Index length = std::min(kRun, count - run * kRun);
-    Bits states[4] = {};
-    for (Index i = 0; i < length; i += 4 * kLanes)
-      SANAIN_UNROLL for (int u = 0; u < 4; ++u) {
-        const int lanes = int(std::clamp<Index>(length - i - u * kLanes, 0, kLanes));
-        const Bits mixed =
-            (states[u] ^ Bits(load_first(from + i + u * kLanes, lanes))) * 0x9e3779b1;
-        states[u] = mixed ^ mixed >> 15;
-      }
-    for (const Bits& state : states)
-      for (int lane = 0; lane < kLanes; ++lane) runs[run] = mix(runs[run], state[lane]);
+    constexpr int kStates = 8;
+    Bits states[kStates] = {};
+    const auto add = [](Bits& state, Vec next) {
+      state = (state ^ Bits(next)) * 0x9e3779b1;
+      state ^= state >> 15;
+    };
+    Index done = 0;
+    for (; done + kStates * kLanes <= length; done += kStates * kLanes)
+      SANAIN_UNROLL for (int u = 0; u < kStates; ++u) add(states[u], load(from + done + u * kLanes));
+    for_vectors(length - done,
+                [&](Index i, int n) { add(states[0], load_first(from + done + i, n)); });
+    Bits all{};
+    SANAIN_UNROLL for (int u = 0; u < kStates; ++u) add(all, Vec(states[u]));
+    for (int lane = 0; lane < kLanes; ++lane) runs[run] = mix(runs[run], all[lane]);
   });
   std::uint64_t total = count;
   for (std::uint64_t run : runs) total = mix(total, run);

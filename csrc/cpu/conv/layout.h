@@ -8,6 +8,7 @@
 //
 // With AVX-512, a convolution that keeps the width needs no padding between rows: masks clear the
 // taps that fall beyond a row's ends. The stage then has the map's own rows, and no lane is wasted.
+// Without masks, rows that fill whole vectors waste none either: a vector of zeros lies between them.
 //
 // The pieces of a volume follow each other slice by slice, and the stage's slices form a ring. So a
 // piece finds most of its border already there.
@@ -35,22 +36,22 @@ struct Edges {
 
 // Pixels that follow each other in a slice of a feature map, and their lanes in a staged vector.
 struct Window {
-  Lanes to_stage, to_map, live;
   Index staged, pixel;  // both within their slice
   int count;            // how many to read or write: a whole vector where that does no harm
   int plain = 0;        // how many whole vectors from here on lie in the stage as in the map
+  int pixels = 0;       // of the output, how many of those are its own
   Edges edges{};
-
-  SANAIN_INLINE Vec expand(Vec v, Vec otherwise) const {
-    return live ? permute(v, to_stage) : otherwise;
-  }
+  LaneBytes to_stage = LaneBytes{} - 1;  // each lane's pixel, or -1
+  LaneBytes to_map{};                    // each pixel's lane
 };
 
 // The windows of a piece's rows, which serve every slice and image.
 struct Windows {
-  Index first_row = -1, rows = 0;
+  Index first_row, rows;       // of the piece for which they were made
   std::vector<Window> input;   // in the stage's order, with one or more for each of its vectors
   std::vector<Window> output;  // one for each vector of first taps
+  // For the piece at hand, what to add to a window's pixel.
+  Index input_shift = 0, output_shift = 0;
 };
 
 struct Tile {
@@ -59,7 +60,13 @@ struct Tile {
   Edges edges[kTileVectors];
   Index place[kTileVectors];  // its first pixel, in the target's first channel
   const Window* windows[kTileVectors];
+
+  bool plain() const { return windows[0]->plain >= kTileVectors; }
 };
+
+// The lines of kTile that a block's rows take in a chunk. An odd number spreads the blocks over the
+// cache's sets.
+inline Index block_lines(Index rows, Index chunk) { return rows * chunk | 1; }
 
 class StageLayout {
  public:
@@ -67,9 +74,8 @@ class StageLayout {
     for (int a = 0; a < 3; ++a) axes_[a] = make_axis(a);
     for (int a = 1; a < 3; ++a) grain_[a] = call.pool != Pool::none && whole()[a] > 1 ? 2 : 1;
     lay_out_rows();
-    const Index aligned = kLanes / std::gcd<Index>(pitch_, kLanes);  // rows that fill whole vectors
-    if (gapless() && aligned <= 4 && whole()[2] % aligned == 0)
-      grain_[2] = std::max(grain_[2], aligned);
+    const Index rows = kLanes / std::gcd<Index>(call.size_out[2], kLanes);  // fill whole vectors
+    if (gapless() && rows <= 4 && whole()[2] % rows == 0) grain_[2] = std::max(grain_[2], rows);
     cut_into_pieces(threads);
     // A plane holds all that the last vector reads. Its dropped lanes are multiplied by zero in the
     // weights' gradient, so a NaN that an earlier call left behind the plane would spoil that.
@@ -86,19 +92,18 @@ class StageLayout {
   int turns() const { return int(taps_.size()); }
   const std::vector<Index>& taps(int turn) const { return taps_[turn]; }
   bool masks_tap(int x) const { return masks_ && axes_[2].taps[x].shift != left_; }
-  bool gapless() const { return pitch_ == call_.size_out[2]; }
+  // Whether no lane falls between rows.
+  bool gapless() const { return aligned_ || pitch_ == call_.size_out[2]; }
   bool masks() const { return masks_; }
   Index channel_step() const { return channel_; }
   Index slice_size() const { return slice_; }
   Index pieces() const { return volume(cuts_); }
   const Extent& largest_piece() const { return piece_; }
 
-  // Makes a window of a piece's output the tile's vector `v`.
-  void put(Tile& tile, int v, const Piece& piece, Index image, Index z, const Window& window) const {
+  // Returns where the first taps of a piece's slice start in a stage channel, and their turn.
+  std::pair<Index, int> first_taps(const Piece& piece, Index image, Index z) const {
     const Index slot = slot_of(piece, z);
-    tile.staged[v] = slice_at(image, 0, slot) + window.staged;
-    tile.turns[v] = int(std::max<Index>(0, slot + 1 - piece_[1]));
-    tile.edges[v] = window.edges, tile.windows[v] = &window;
+    return {slice_at(image, 0, slot), int(std::max<Index>(0, slot + 1 - piece_[1]))};
   }
 
   // How many of a piece's first slices are in the stage, if that holds the piece before it.
@@ -145,14 +150,25 @@ class StageLayout {
         body(slice_at(image, phase, slot_of(piece, z)), source_of(0, phase, piece.first[1] + z));
   }
 
-  void update(Windows& windows, const Piece& piece) const {
-    if (windows.first_row == piece.first[2] && windows.rows == piece.count[2]) return;
-    windows.first_row = piece.first[2], windows.rows = piece.count[2];
-    windows.input.clear(), windows.output.clear();
+  // Returns a piece's windows, which it adds to `known` if need be. Pieces that lie well inside the
+  // map share theirs.
+  const Windows& windows_of(const Piece& piece, std::vector<Windows>& known) const {
+    const Index first = piece.first[2], rows = piece.count[2], spread = call_.spread[1];
+    for (Windows& windows : known) {
+      const Index moved = first - windows.first_row;
+      if (windows.rows != rows || moved % spread) continue;
+      if (moved && !(is_inside(first, rows) && is_inside(windows.first_row, rows))) continue;
+      windows.input_shift = moved / spread * call_.stride[1] * call_.size_in[2];
+      windows.output_shift = moved * call_.size_out[2];
+      return windows;
+    }
+    Windows& windows = known.emplace_back(Windows{first, rows, {}, {}});
+    windows.input.reserve(slice_ / kLanes), windows.output.reserve(plane_ / kLanes);
     for (Index y_phase = 0; y_phase < phases(1); ++y_phase)
       for (Index x_phase = 0; x_phase < phases(2); ++x_phase) add_input(windows, y_phase, x_phase);
     add_output(windows);
     count_plain(windows.input), count_plain(windows.output);
+    return windows;
   }
 
  private:
@@ -184,6 +200,13 @@ class StageLayout {
     Index at = position * call_.stride[a] + axes_[a].phases[phase] - call_.padding[a];
     if (call_.spread[a] > 1) at = at % call_.spread[a] ? -1 : at / call_.spread[a];
     return at >= 0 && at < call_.size_in[a] ? at : -1;
+  }
+
+  // Whether these rows of the output read no padding above or below, nor the input's last vector.
+  bool is_inside(Index first, Index rows) const {
+    const Index end = (first + rows + axes_[1].halo) * call_.stride[1] - call_.padding[1];
+    return first * call_.stride[1] >= call_.padding[1] &&
+           ceil_div(end, call_.spread[1]) + ceil_div(kLanes, call_.size_in[2]) <= call_.size_in[1];
   }
 
   Index phases(int a) const { return axes_[a].phases.size(); }
@@ -222,6 +245,11 @@ class StageLayout {
       columns_.emplace_back(width);
       return std::iota(columns_[0].begin(), columns_[0].end(), 0);
     }
+    if (keeps_width && width % kLanes == 0 && halo / 2 <= kLanes) {
+      aligned_ = true, pitch_ = width + kLanes, left_ = halo / 2, lead_ = kLanes;
+      columns_.emplace_back(pitch_, -1);
+      return std::iota(&columns_[0][0], &columns_[0][width], 0);
+    }
     const Index length = call_.size_out[2] + axes_[2].halo;
     Index shared = axes_[2].halo;
     for (Index phase = 0; phase < phases(2); ++phase) {
@@ -235,22 +263,25 @@ class StageLayout {
 
   // Pieces should fit the L2 cache, but not be so thin that their borders outweigh them.
   void cut_into_pieces(int threads) {
-    constexpr Index kBudget = (192 << 10) / sizeof(real);
+    constexpr Index kBudget = (192 << 10) / sizeof(real), kMostPixels = 2048;
     const Extent all = whole(), border{0, axes_[0].halo, axes_[1].halo};
     const Index unpooled =
         call_.pool == Pool::none ? 0 : call_.fields_out * call_.form->target_size * pitch_;
     const Index row = std::max(unpooled, call_.fields_in * call_.form->components() * phases(0) *
                                              phases(1) * phases(2) * pitch_);
-    const Index image = all[1] * all[2] * pitch_;
+    const Index lanes = aligned_ ? call_.size_out[2] : pitch_, image = all[1] * all[2] * lanes;
     const bool rolls = phases(0) == 1 && 0 < border[1] && border[1] <= 4;
     const Index least_rows =
-        std::max({grain_[2], 4 * border[2], ceil_div(border[2] ? 3 * kTile : 3 * kTile / 2, pitch_)});
-    const Index thin = ceil_div(2 * kTile, all[2] * pitch_);
+        std::max({grain_[2], 4 * border[2], ceil_div(border[2] ? 3 * kTile : 3 * kTile / 2, lanes)});
+    const Index thin = ceil_div(2 * kTile, all[2] * lanes);
     const Extent least{ceil_div(3 * kTile, image), std::max(grain_[1], rolls ? thin : 4 * border[1]),
                        least_rows};
     cuts_ = {ceil_div(all[0], ceil_div(8 * kTile, image)), 1, 1};
     const auto size = [&](int a) { return round_up(ceil_div(all[a], cuts_[a]), grain_[a]); };
     const auto staged = [&](int a) { return size(a) + border[a]; };
+    // Short pieces share their windows, and balance the threads better.
+    if (const Index most = std::max(least[2], kMostPixels / lanes); all[2] > most)
+      cuts_[2] = ceil_div(all[2], most);
     while (staged(0) * staged(1) * staged(2) * row > kBudget) {
       const bool images = size(0) > least[0], slices = size(1) > least[1],
                  rows = size(2) > round_up(least[2], grain_[2]);
@@ -261,14 +292,15 @@ class StageLayout {
     const auto jobs = [&] { return pieces() * call_.groups; };
     for (int a = 0; a < 3; ++a)
       while (jobs() < 8 * threads && jobs() % threads && cuts_[a] < all[a] / grain_[a] &&
-             (a < 2 || size(a) * pitch_ > 3 * kTile / 2))
+             (a < 2 || size(a) * lanes > 3 * kTile / 2))
         ++cuts_[a];
     piece_ = {size(0), size(1), size(2)};
     ring_ = rolls && cuts_[1] > 1;
   }
 
   static Window plain_window(Index staged, Index pixel) {
-    return {lane_numbers(), lane_numbers(), Lanes{} - 1, staged, pixel, kLanes, 1};
+    const LaneBytes numbers = __builtin_convertvector(lane_numbers(), LaneBytes);
+    return {staged, pixel, kLanes, 1, kLanes, {}, numbers, numbers};
   }
 
   static void count_plain(std::vector<Window>& windows) {
@@ -280,7 +312,7 @@ class StageLayout {
   Edges edges_at(Index x) const {
     Edges edges{};
     const auto below = [](Index lane) { return (1u << std::clamp<Index>(lane, 0, kLanes)) - 1; };
-    for (std::size_t t = 0; masks_ && t < axes_[2].taps.size(); ++t) {
+    for (std::size_t t = 0; t < axes_[2].taps.size(); ++t) {
       const Index shift = axes_[2].taps[t].shift - left_;
       for (Index row = -x; row < kLanes; row += pitch_)
         edges.inside[t] |= below(row + pitch_ - std::max<Index>(shift, 0)) &
@@ -302,22 +334,28 @@ class StageLayout {
     const Index end = std::min(area, (top + windows.rows + axes_[1].halo) * width);
     for (Index at = 0; at < plane_; at += kLanes) {
       const Index here = (top + y) * width + x;
-      if (flat_ && first <= here && here + kLanes <= end) {
-        windows.input.push_back(plain_window(start + at, here));
+      const bool plain = first <= here && here + kLanes <= end;
+      if (flat_ && (plain || here + kLanes <= first || end <= here)) {
+        windows.input.push_back(plain ? plain_window(start + at, here) : Window{start + at, 0, 0});
         for (x += kLanes; x >= pitch_; x -= pitch_) ++y;
         continue;
       }
       Index row = row_of(y);
-      Window* window = &windows.input.emplace_back(Window{{}, {}, {}, start + at, 0, 0});
+      if (aligned_) {
+        windows.input.push_back(row >= 0 && x < width ? plain_window(start + at, row * width + x)
+                                                      : Window{start + at, 0, 0});
+        if ((x += kLanes) == pitch_) x = 0, ++y;
+        continue;
+      }
+      Window* window = &windows.input.emplace_back(Window{start + at, 0, 0});
       for (int lane = 0; lane < kLanes; ++lane) {
         if (row >= 0 && columns[x] >= 0) {
           const Index pixel = row * width + columns[x];
           if (window->count && pixel >= window->pixel + kLanes)
-            window = &windows.input.emplace_back(Window{{}, {}, {}, start + at, 0, 0});
+            window = &windows.input.emplace_back(Window{start + at, 0, 0});
           if (!window->count)
             window->pixel = pixel, window->count = int(std::min<Index>(kLanes, area - pixel));
-          window->live[lane] = -1;
-          window->to_stage[lane] = Lane(pixel - window->pixel);
+          window->to_stage[lane] = std::int8_t(pixel - window->pixel);
         }
         if (++x == pitch_) x = 0, row = row_of(++y);
       }
@@ -326,22 +364,24 @@ class StageLayout {
 
   void add_output(Windows& windows) const {
     const Index width = call_.size_out[2], rows = windows.rows;
+    const std::size_t period = width / std::gcd<Index>(width, kLanes);  // of the edges, in vectors
     for (Index y = 0, x = 0; y < rows;) {
       const int room = int(std::min<Index>(kLanes, (rows - y) * width - x));
       const Index staged = y * pitch_ + x, pixel = (windows.first_row + y) * width + x;
-      const bool plain = pitch_ == width && room == kLanes;
+      const bool plain = gapless() && room == kLanes;
       Window& window = windows.output.emplace_back(plain ? plain_window(staged, pixel)
-                                                         : Window{{}, {}, {}, staged, pixel, room});
-      window.edges = edges_at(x);
+                                                         : Window{staged, pixel, room});
+      const std::size_t number = windows.output.size() - 1;
+      if (masks_)
+        window.edges = number < period ? edges_at(x) : windows.output[number - period].edges;
       if (plain) {
         for (x += kLanes; x >= width; x -= width) ++y;
         continue;
       }
-      for (int lane = 0, count = 0; lane < kLanes; ++lane) {
+      for (int lane = 0; lane < kLanes; ++lane) {
         if (x < width && y < rows) {
-          window.live[lane] = -1;
-          window.to_stage[lane] = count;
-          window.to_map[count++] = lane;
+          window.to_stage[lane] = std::int8_t(window.pixels);
+          window.to_map[window.pixels++] = std::int8_t(lane);
         }
         if (++x == pitch_) x = 0, ++y;
       }
@@ -357,8 +397,9 @@ class StageLayout {
   Extent grain_{1, 1, 1};  // a piece holds whole windows of a pool, and whole vectors if it can
   bool masks_ = false, ring_ = false;
   bool flat_ = false;  // whether the rows follow each other as they do in the map
+  bool aligned_ = false;  // whether a vector of zeros lies between rows of whole vectors
   Index lead_ = 0;     // the elements of a plane before its first row
-  Index left_ = 0;     // the padding that masks stand in for, on each side
+  Index left_ = 0;     // the padding that masks or those zeros stand in for, on each side
   Index pitch_, plane_, slice_, image_, channel_;
 };
 

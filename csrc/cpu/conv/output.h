@@ -4,11 +4,13 @@
 #include "../simd/activation.h"
 #include "../simd/parallel.h"
 #include "../simd/pooling.h"
-#include "layout.h"
+#include "norm_sums.h"
 #include "prepared.h"
 #include "transform.h"
 
 namespace sanain::SANAIN_VARIANT {
+
+constexpr bool kStreams = kVectorBytes >= 32;  // whether stores can pass the caches by
 
 // Where a piece's tiles are written. The partner is laid out alike.
 struct Target {
@@ -20,21 +22,22 @@ struct Target {
   Index origin;               // of the piece's first image and slice, at the map's row 0
   bool streams = false;       // whether whole vectors go straight to memory
 
-  // `flat` tells whether the stage's rows have no gaps between them.
+  // `flat` tells whether no lane falls between the stage's rows.
   static Target of_whole(const ConvCall& call, const ConvMaps& maps, const Piece& piece, bool flat) {
     const Index plane = volume(call.size_out), slice = plane / call.size_out[0];
     const Index image = call.groups * call.fields_out * call.form->target_size * plane;
     const Index origin = piece.first[0] * image + piece.first[1] * slice;
     // A map that the caches would not keep is written twice as fast without being fetched first.
-    const bool streams = kHasMasks && !call.halves && call.batch * image * sizeof(real) >= 16 << 20 &&
-                         std::uintptr_t(maps.output) % 64 == 0 && slice % kLanes == 0 &&
-                         piece.first[2] * call.size_out[2] % kLanes == 0 && flat;
+    constexpr Index kLine = whole_lines(1);
+    const bool streams = kStreams && !call.halves && call.batch * image * sizeof(real) >= 16 << 20 &&
+                         std::uintptr_t(maps.output) % 64 == 0 && slice % kLine == 0 &&
+                         piece.first[2] * call.size_out[2] % kLine == 0 && flat;
     return {maps.output, maps.residual, call.halves, 0, image, plane, slice, origin, streams};
   }
 
   // Makes what this thread has streamed visible to the others.
   void finish() const {
-#ifdef __AVX512F__
+#ifdef __AVX2__
     if (streams) _mm_sfence();
 #endif
   }
@@ -45,77 +48,165 @@ class Output {
   // For a slab of so many fields.
   Output(const ConvCall& call, Index fields)
       : bias_(static_cast<const real*>(call.bias)), fields_(fields), size_(call.form->target_size),
-        synthesise_(*call.form, Transform::kSynthesise, kTile, fields * kTile),
-        epilogue_(call.epilogue, call.groups * call.fields_out) {}
+        synthesise_(*call.form, Transform::kSynthesise, kTile, fields * kTile), sums_(call.sums),
+        functions_(sums_.x ? sums_.norm : call.epilogue, call.groups * call.fields_out) {}
 
   // `first` is the slab's first field, and `spare` has room for a tile of one.
   template <int Vectors>
-  void write(const Target& target, const Tile& tile, const real* sums, real* spare,
-             Index first) const {
+  void write(const Target& target, const Tile& tile, const real* products, real* spare,
+             RunningSums* running, Index first) const {
     with_stored(target.halves, [&](auto stored) {
-      write_as<decltype(stored), Vectors>(target, tile, sums, spare, first);
+      const auto write_to = [&](const auto& places) {
+        using Stored = decltype(stored);
+        const Fields fields{products, spare, running, first};
+        if (!sums_.first) write_as<Stored, Extra::epilogue>(target, places, fields);
+        else if (!sums_.x) write_as<Stored, Extra::moments>(target, places, fields);
+        else write_as<Stored, Extra::gradients>(target, places, fields);
+      };
+      if constexpr (Vectors == kTileVectors)
+        if (tile.plain()) return write_to(PlainPlaces{tile.place[0]});
+      write_to(AnyPlaces<Vectors>(tile));
     });
   }
 
  private:
+  enum class Extra { epilogue, moments, gradients };  // a call has only one of them
+
+  struct Fields {
+    const real* products;
+    real* spare;
+    RunningSums* running;
+    Index first;
+  };
+
+  // Where a tile's vectors lie in a channel, if they are whole and follow each other.
+  struct PlainPlaces {
+    static constexpr int kVectors = kTileVectors;
+    Index start;
+
+    Index at(int v) const { return start + v * kLanes; }
+    int count(int) const { return kLanes; }
+    bool whole() const { return true; }
+    Vec ordered(Vec values, int) const { return values; }
+    Vec only_pixels(Vec values, int) const { return values; }
+  };
+
+  template <int Vectors>
+  struct AnyPlaces {
+    static constexpr int kVectors = Vectors;
+    Lanes orders[Vectors], pixels[Vectors];
+    Index places[Vectors];
+    int counts[Vectors];
+    bool all_whole = true;
+
+    explicit AnyPlaces(const Tile& tile) {
+      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const Window& window = *tile.windows[v];
+        orders[v] = widened(window.to_map), pixels[v] = first_lanes(window.pixels);
+        places[v] = tile.place[v], counts[v] = window.count, all_whole &= window.count == kLanes;
+      }
+    }
+
+    Index at(int v) const { return places[v]; }
+    int count(int v) const { return counts[v]; }
+    bool whole() const { return all_whole; }
+    Vec ordered(Vec values, int v) const { return permute(values, orders[v]); }
+    Vec only_pixels(Vec values, int v) const { return Vec(Lanes(values) & pixels[v]); }
+  };
+
   template <typename Stored>
   static SANAIN_INLINE void stream(Stored* to, Vec values) {
 #ifdef __AVX512F__
     if constexpr (std::is_same_v<Stored, real>) return _mm512_stream_ps(to, values);
+#elif defined(__AVX2__)
+    if constexpr (std::is_same_v<Stored, real>) return _mm256_stream_ps(to, values);
 #endif
     store_first(to, values, kLanes);
   }
 
-  template <typename Stored, int Vectors>
-  __attribute__((noinline)) void write_as(const Target& target, const Tile& tile, const real* sums,
-                                          real* spare, Index first) const {
-    const bool direct = synthesise_.identity();
+  // Applies the activation to `values`. With `Back`, it takes `seeds` back through it instead.
+  template <bool Back, int Vectors>
+  static SANAIN_INLINE void activate(Activation activation, Vec (&values)[Vectors],
+                                     Vec (&seeds)[Vectors]) {
+    const auto inlined = [&](auto function) __attribute__((always_inline)) {
+      SANAIN_UNROLL for (int v = 0; v < Vectors; ++v)
+        Back ? seeds[v] = function.grad(values[v], seeds[v]) : values[v] = function(values[v]);
+    };
+    if (activation.function == Function::relu) return inlined(Relu{});
+    if (activation.function == Function::elu) return inlined(Elu{});
+    if (__builtin_expect(activation.function == Function::none, 1)) return;
+    Vec passed[2][Vectors];  // copies, so that the others can stay in registers
+    SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) passed[0][v] = values[v], passed[1][v] = seeds[v];
+    apply<Back>(activation, passed[0], passed[1], Vectors);
+    SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) (Back ? seeds : values)[v] = passed[Back][v];
+  }
+
+  template <typename Stored, Extra kExtra, typename Places>
+  __attribute__((noinline)) void write_as(const Target& target, const Places& shared,
+                                          const Fields& fields) const {
+    constexpr int kVectors = Places::kVectors;
+    // Local copies need not be read again after each store.
+    const Places places = shared;
+    const bool direct = synthesise_.identity(), streams = target.streams;
+    const bool shift_all = sums_.shift_all;
     const Index step = direct ? fields_ * kTile : kTile, plane = target.plane;
-    const Activation activation = epilogue_.activation();
-    Lanes orders[Vectors];
-    Index places[Vectors];
-    int counts[Vectors];
-    const bool streams = target.streams;
-    bool whole = true;
-    SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) {
-      orders[v] = tile.windows[v]->to_map, places[v] = tile.place[v];
-      whole &= (counts[v] = tile.windows[v]->count) == kLanes;
-    }
-    const real* bias = bias_ ? bias_ + first * size_ : nullptr;
+    const Activation activation = functions_.activation();
+    const real* bias = bias_ ? bias_ + fields.first * size_ : nullptr;
     Stored* const output = static_cast<Stored*>(target.output);
-    const Stored* const residual = static_cast<const Stored*>(target.residual);
-    Index at = (first - target.first) * size_ * plane;
+    const Stored *const residual = static_cast<const Stored*>(target.residual),
+                        *const x = static_cast<const Stored*>(sums_.x);
+    const auto each = [](auto body) __attribute__((always_inline)) {
+      SANAIN_UNROLL for (int v = 0; v < kVectors; ++v) body(v);
+    };
+    Index at = (fields.first - target.first) * size_ * plane;
+    const auto read = [&](const Stored* map, int v) __attribute__((always_inline)) {
+      return load_first(map + at + places.at(v), places.count(v));
+    };
     for (Index f = 0; f < fields_; ++f) {
-      const real* from = direct ? sums + f * kTile : spare;
-      if (!direct) synthesise_.apply<Vectors>(spare, sums + f * kTile);
-      const FieldLine* const line = epilogue_.line(first + f);
-      for (int c = size_; c > 0; --c, from += step, at += plane) {
-        Vec values[Vectors];
-        const auto each = [&](auto body) __attribute__((always_inline)) {
-          SANAIN_UNROLL for (int v = 0; v < Vectors; ++v) body(values[v], v);
-        };
-        each([&](Vec& value, int v) { value = permute(load(from + v * kLanes), orders[v]); });
-        if (bias) each([offset = *bias++](Vec& value, int) { value += offset; });
-        if (line) each([&](Vec& value, int) { value = (*line)(value); });
-        if (residual)
-          each([&](Vec& sum, int v) { sum += load_first(residual + at + places[v], counts[v]); });
-        if (activation.function == Function::relu) {
-          each([](Vec& value, int) { value = Relu{}(value); });
-        } else if (activation.function == Function::elu) {
-          each([](Vec& value, int) { value = Elu{}(value); });
-        } else if (__builtin_expect(activation.function != Function::none, 0)) {
-          Vec passed[Vectors];  // a copy, so that `values` can stay in registers
-          each([&](Vec& value, int v) { passed[v] = value; });
-          apply<false>(activation, passed, nullptr, Vectors);
-          each([&](Vec& value, int v) { value = passed[v]; });
-        }
-        if (whole && streams)
-          each([&](Vec& value, int v) { stream(output + at + places[v], value); });
-        else if (whole)
-          each([&](Vec& value, int v) { store_first(output + at + places[v], value, kLanes); });
+      const real* from = direct ? fields.products + f * kTile : fields.spare;
+      if (!direct) synthesise_.apply<kVectors>(fields.spare, fields.products + f * kTile);
+      const FieldLine* const given = functions_.line(fields.first + f);
+      const FieldLine line = given ? *given : FieldLine{0, 1, 0};
+      RunningSums& running = fields.running[f];
+      TileSums<kVectors> sums;
+      for (int c = 0, size = size_; c < size; ++c, from += step, at += plane) {
+        Vec values[kVectors];
+        each([&](int v) { values[v] = places.ordered(load(from + v * kLanes), v); });
+        if (bias) each([&, offset = *bias++](int v) { values[v] += offset; });
+        if (kExtra == Extra::epilogue && given) each([&](int v) { values[v] = line(values[v]); });
+        if (residual) each([&](int v) { values[v] += read(residual, v); });
+        if (kExtra == Extra::epilogue) activate<false>(activation, values, values);
+
+        Stored* const to = output + at;
+        if (places.whole() && streams)
+          each([&](int v) { stream(to + places.at(v), values[v]); });
+        else if (places.whole())
+          each([&](int v) { store_first(to + places.at(v), values[v], kLanes); });
         else
-          each([&](Vec& value, int v) { store_first(output + at + places[v], value, counts[v]); });
+          each([&](int v) { store_first(to + places.at(v), values[v], places.count(v)); });
+
+        each([&](int v) { values[v] = as_stored<Stored>(values[v]); });
+        if constexpr (kExtra == Extra::moments) {
+          if (!running.started) running.centre = values[0][0], running.started = true;
+          const bool centred = shift_all || c == 0;
+          each([&, centre = centred ? running.centre : 0](int v) {
+            values[v] = places.only_pixels(values[v] - centre, v);
+            sums.second[v] += values[v] * values[v];
+          });
+          if (centred) each([&](int v) { sums.first[v] += values[v]; });
+        } else if constexpr (kExtra == Extra::gradients) {
+          Vec centred[kVectors], normed[kVectors];
+          each([&](int v) {
+            centred[v] = read(x, v) - line.mean, normed[v] = centred[v] * line.scale + line.shift;
+          });
+          activate<true>(activation, normed, values);
+          each([&](int v) {
+            const Vec seed = places.only_pixels(values[v], v);
+            sums.first[v] += seed, sums.second[v] += seed * centred[v];
+          });
+        }
       }
+      if (kExtra != Extra::epilogue) sums.add_to(running);
     }
   }
 
@@ -123,7 +214,8 @@ class Output {
   const Index fields_;
   const int size_;  // of a field
   const Transform synthesise_;
-  const FieldFunctions epilogue_;
+  const NormSums& sums_;
+  const FieldFunctions functions_;  // the epilogue, or the norm whose gradients are summed
 };
 
 // Pools a piece of a slab's output from a worker's memory, so the full-size map is never stored.

@@ -38,11 +38,10 @@ class LoopedRows {
 
     std::vector<int> places(rows), homes(uses.size());
     for (int slot = 0; slot < chunk_; ++slot) {
-      int first = 0, spare = int(chunk_) * rows;
+      int first = 0, spare = 0;
       for (const auto& [products, count] : form_.blocks) {
-        for (int r = 0; r < count; ++r)
-          places[first + r] = int(first * chunk_ + slot * count + r) * kTile;
-        first += count;
+        for (int r = 0; r < count; ++r) places[first + r] = (spare + slot * count + r) * kTile;
+        first += count, spare += int(block_lines(count, chunk_));
       }
       for (int c = 0; c < form_.components(); ++c)
         for (int stencil : choices_[c].order) {

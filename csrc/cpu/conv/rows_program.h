@@ -18,9 +18,11 @@ class RowProgram {
  public:
   struct Shape {
     Index chunk;
-    int turn;     // of the stage's ring
-    int vectors;  // more than one only if the taps of a row follow each other in the stage
-    bool paired;  // each two rows of a block share a line, as bfloat16
+    int turn;  // of the stage's ring
+    int vectors;
+    int together;  // how many the code is written out for: all of them, or one in a loop
+    int period;    // if not 0, each so many vectors hold whole rows
+    bool paired;   // each two rows of a block share a line, as bfloat16
   };
 
   static void write(Program& program, const HarmonicForm& form, const StageLayout& layout,
@@ -28,16 +30,19 @@ class RowProgram {
     RowProgram writer(program, form, layout, shape);
     for (int first = 0, end; first < form.components(); first = end) {
       end = writer.end_of_irrep(first);
-      for (int v = 0; v < shape.vectors; ++v)
-        for (int component = first; component < end; ++component) {
-          writer.filter(component, v);
-          writer.store_rows(component, v);
-        }
+      program.repeat(shape.vectors / shape.together, [&] {
+        for (int v = 0; v < shape.together; ++v)
+          for (int component = first; component < end; ++component) {
+            writer.filter(component, v);
+            writer.store_rows(component, v);
+          }
+      });
     }
   }
 
  private:
   using Value = Program::Value;
+  static_assert(Edges::kMostTaps == Program::kMasks);
 
   struct Row {
     Index offset, slot_step;
@@ -49,11 +54,13 @@ class RowProgram {
              const Shape& shape)
       : program_(program), form_(form), layout_(layout), shape_(shape), mirrors_(form),
         filtered_(form.components() * mirrors_.stencils()) {
-    const int together = shape.paired ? 2 : 1;
-    for (const auto& [products, count] : form.blocks)
-      for (Index first = rows_.size(), r = 0; r < count; ++r)
-        rows_.push_back({(first * shape.chunk + r / together) * kTile, count / together * kTile,
-                         form.components(), 0, {}});
+    const int each = shape.paired ? 2 : 1;
+    Index start = 0;
+    for (const auto& [products, count] : form.blocks) {
+      for (Index r = 0; r < count; ++r)
+        rows_.push_back({(start + r / each) * kTile, count / each * kTile, form.components(), 0, {}});
+      start += block_lines(count, shape.chunk);
+    }
     for (std::size_t r = 0; r < rows_.size(); ++r)
       for (const auto& [source, stencil, factor] : form.rows[r]) {
         Row& row = rows_[r];
@@ -64,12 +71,15 @@ class RowProgram {
       }
   }
 
-  // The components from `first` on that rows join.
+  // The components from `first` on that rows join, or pairs of rows.
   int end_of_irrep(int first) const {
     int end = first + 1;
     for (int component = first; component < end; ++component)
-      for (const Row& row : rows_)
-        if (row.first_component == component) end = std::max(end, row.last_component + 1);
+      for (std::size_t r = 0; r < rows_.size(); ++r) {
+        const Row &row = rows_[r], &mate = rows_[r ^ shape_.paired];
+        if (row.first_component == component)
+          end = std::max({end, row.last_component + 1, mate.last_component + 1});
+      }
     return end;
   }
 
@@ -110,14 +120,19 @@ class RowProgram {
     const auto [entry, fresh] = known_.try_emplace({component, v, tap, -1});
     Value& value = entry->second;
     if (!fresh) return value;
-    if (const int low = v - (shift < 0); shift != 0 && low >= 0 && low + 1 < shape_.vectors) {
-      const Value first = folded(component, low, tap - shift, 1);
-      value = program_.slide(first, folded(component, low + 1, tap - shift, 1),
-                             (shift + kLanes) % kLanes);
+    const int beside = v + (shift < 0 ? -1 : 1);
+    // Where a row ends with this vector, the mask clears whatever slides in.
+    const bool ends = shape_.period && (v + (shift > 0)) % shape_.period == 0;
+    const bool there = !ends && 0 <= beside && beside < shape_.together;
+    if (kHasMasks && shift != 0 && (ends || there)) {
+      const Value own = folded(component, v, tap - shift, 1);
+      const Value other = there ? folded(component, beside, tap - shift, 1) : own;
+      value = shift < 0 ? program_.slide(other, own, kLanes + shift)
+                        : program_.slide(own, other, shift);
     } else {
       value = folded(component, v, tap, 1);
     }
-    if (layout_.masks_tap(x)) value = program_.masked(value, v * Edges::kMostTaps + x);
+    if (layout_.masks_tap(x)) value = program_.masked(value, v * Program::kMasks + x);
     return value;
   }
 

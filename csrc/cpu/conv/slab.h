@@ -1,6 +1,8 @@
 // One slab of output fields at one tile of pixels: its sums, its output and its weights' gradient.
 #pragma once
 
+#include <optional>
+
 #include "gradient.h"
 #include "output.h"
 #include "stage.h"
@@ -17,7 +19,17 @@ struct Workspace {
   real* field;        // [channel][kTile]
   real* unpooled;     // a piece of a slab's output
   real* partial;      // a job's gradient, if its elements are several partial sums
+  RunningSums* running;  // for a norm, one for each field of a slab
 };
+
+// Calls body(as a constant, the vectors of the smallest tile that holds `count`).
+template <typename Body>
+SANAIN_INLINE void with_tile_vectors(int count, Body body) {
+  if (count == kTileVectors) return body(std::integral_constant<int, kTileVectors>{});
+  if constexpr (kTileVectors == 4)
+    if (count == 3) return body(std::integral_constant<int, 3>{});
+  body(std::integral_constant<int, kTileVectors / 2>{});
+}
 
 class Slab {
  public:
@@ -27,8 +39,9 @@ class Slab {
         plane_(volume(call.size_out)), field_step_(call.form->components() * layout.channel_step()),
         weights_(call, rows, fields, 1), gradient_(call, rows, fields, run),
         output_(call, fields),
-        to_products_(*call.form, Transform::kToProducts, fields * kTile, kTile),
-        prologue_(call.partner_prologue, call.groups * call.fields_out) {}
+        prologue_(call.partner_prologue, call.groups * call.fields_out) {
+    if (call.partner) to_products_.emplace(*call.form, Transform::kToProducts, fields * kTile, kTile);
+  }
 
   const Matrices& weights() const { return weights_; }
   const Gradient& gradient() const { return gradient_; }
@@ -41,30 +54,31 @@ class Slab {
   }
 
   // `first` is the slab's first field in the output, and `next` the place of the next tile.
-  // `ahead` is called at each pause.
+  // `fresh` is as for `Gradient::add`, and `ahead` is called at each pause.
   template <int Vectors>
-  void run(const Workspace& w, const Tile& tile, const real* packed, real* grad,
+  void run(const Workspace& w, const Tile& tile, const real* packed, real* grad, bool fresh,
            const Target& target, Index first, Index next, Prefetcher& ahead) const {
     if (call_.partner) read_partner<Vectors>(w, tile, first);
     const Region region{next + (first - target.first) * size_ * target.plane, kTile,
                         fields_ * size_, target.plane};
+    const void* const beside = call_.partner ? call_.partner : call_.sums.x;
     Prefetcher next_tile(call_.pool == Pool::none && !target.streams ? target.output : nullptr,
-                         call_.partner ? call_.partner : target.residual, target.halves, region,
-                         pauses());
+                         beside ? beside : target.residual, target.halves, region, pauses());
+    const RowMaker::Runs runs = rows_.runs_of<Vectors>(tile);
     const auto pause = [&] { next_tile(), ahead(); };
     const real* staged = w.stage;
     for (Index chunk = 0; chunk < rows_.chunks(); ++chunk) {
       for (Index slot = 0; slot < rows_.fields_in(chunk); ++slot, staged += field_step_) {
         pause();
-        rows_.make<Vectors>(w.rows, staged, tile, slot);
+        rows_.make<Vectors>(w.rows, staged, tile, runs, slot);
       }
       if (call_.partner)
-        gradient_.add<Vectors>(grad, w.partner, w.rows, w.paired_rows, chunk, pause);
+        gradient_.add<Vectors>(grad, w.partner, w.rows, w.paired_rows, chunk, fresh, pause);
       if (call_.output)
         weights_.multiply_tile<Vectors>(w.sums, packed + chunk * weights_.chunk_size(), w.rows,
                                         chunk, pause);
     }
-    if (call_.output) output_.write<Vectors>(target, tile, w.sums, w.field, first);
+    if (call_.output) output_.write<Vectors>(target, tile, w.sums, w.field, w.running, first);
   }
 
  private:
@@ -72,12 +86,12 @@ class Slab {
   // gradient. `w.sums` serves as scratch memory.
   template <int Vectors>
   void read_partner(const Workspace& w, const Tile& tile, Index first) const {
-    const bool direct = to_products_.identity();
+    const bool direct = to_products_->identity();
     real* const products = gradient_.takes_columns() ? w.partner : w.sums;
     for (Index f = 0; f < fields_; ++f) {
       read_field(direct ? products + f * kTile : w.field, direct ? fields_ * kTile : kTile, tile,
                  Vectors, first + f);
-      if (!direct) to_products_.apply<Vectors>(products + f * kTile, w.field);
+      if (!direct) to_products_->apply<Vectors>(products + f * kTile, w.field);
     }
     if (!gradient_.takes_columns()) gradient_.arrange<Vectors>(w.partner, products);
   }
@@ -87,7 +101,7 @@ class Slab {
       const auto* from =
           static_cast<const decltype(stored)*>(call_.partner) + field * size_ * plane_;
       prologue_.with(field, [&](auto read) {
-        if (tile.windows[0]->plain >= kTileVectors)
+        if (tile.plain())
           return read_window<kTileVectors>(to, step, from + tile.place[0], plane_, size_,
                                            *tile.windows[0], read);
         for (int v = 0; v < vectors; ++v)
@@ -105,7 +119,7 @@ class Slab {
   const Matrices weights_;
   const Gradient gradient_;
   const Output output_;
-  const Transform to_products_;
+  std::optional<Transform> to_products_;
   const FieldFunctions prologue_;
 };
 

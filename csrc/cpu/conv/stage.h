@@ -12,14 +12,15 @@ namespace sanain::SANAIN_VARIANT {
 // `Merge`, the other lanes keep their values.
 template <int Vectors, bool Merge = false, typename Stored, typename Read>
 SANAIN_INLINE void read_window(real* to, Index to_step, const Stored* from, Index from_step,
-                               int channels, const Window& shared, Read read) {
-  const Window window = shared;  // a local copy, which need not be read again after each store
+                               int channels, const Window& window, Read read) {
+  const Lanes order = widened(window.to_stage);
   with_count(Vectors > 1 ? kLanes : window.count, [&](int count) __attribute__((always_inline)) {
     for (const real* const end = to + channels * to_step; to != end;
          to += to_step, from += from_step)
       SANAIN_UNROLL for (int at = 0; at < Vectors * kLanes; at += kLanes) {
         const Vec values = read(load_first(from + at, count));
-        store(to + at, Vectors > 1 ? values : window.expand(values, Merge ? load(to) : Vec{}));
+        if constexpr (Vectors > 1) store(to + at, values);
+        else store(to, order >= 0 ? permute(values, order & (kLanes - 1)) : Merge ? load(to) : Vec{});
       }
   });
 }
@@ -50,7 +51,7 @@ class Stage {
           with_stored(call_.halves, [&](auto stored) {
             const auto* from = static_cast<const decltype(stored)*>(input) + start;
             prologue_.with(field, [&](auto read) {
-              fill_slice(to, spare, from + slice * area, windows.input, read);
+              fill_slice(to, spare, from + slice * area + windows.input_shift, windows.input, read);
             });
           });
         });

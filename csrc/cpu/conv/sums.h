@@ -19,13 +19,11 @@ class SparseSums {
   // `matrix` is [rows, columns] in row-major order, or with `transposed` [columns, rows].
   // `to_step` is the distance between two results, and `from_step` that between two inputs.
   SparseSums(const std::vector<double>& matrix, int rows, int columns, bool transposed,
-             Index to_step, Index from_step)
-      : identity_(rows == columns) {
+             Index to_step, Index from_step) {
     for (int r = 0; r < rows; ++r) {
       for (int c = 0; c < columns; ++c) {
         const double value = matrix[transposed ? c * rows + r : r * columns + c];
         if (std::abs(value) > 1e-14) add_term(c * from_step, value);
-        identity_ &= value == (r == c);
       }
       end_sum(r * to_step);
     }
@@ -33,8 +31,6 @@ class SparseSums {
 
   void add_term(Index from, double factor) { terms_.push_back({from, real(factor)}); }
   void end_sum(Index to) { sums_.push_back({to, Index(terms_.size())}); }
-
-  bool identity() const { return identity_; }
 
   // Calls body(where it goes, its first term, the end of its terms) for each sum.
   template <typename Body>
@@ -68,7 +64,6 @@ class SparseSums {
     Index to, end;
   };
 
-  bool identity_ = false;
   std::vector<Sum> sums_;
   std::vector<Term> terms_;
 };

@@ -25,19 +25,19 @@ constexpr int kPanelVectors = kRegisters == 32 ? 4 : 3;
 class Matrices {
  public:
   struct Panel {
-    Index offset, first_column, first_row;
+    Index offset, first_column, first_line;
     int columns, step, rows;  // `rows` are those of one field
   };
 
   // A panel's lines are padded to a multiple of `alignment`.
   Matrices(const ConvCall& call, const RowMaker& rows, Index fields, int alignment)
       : call_(call), rows_(rows), fields_(fields), strips_(ceil_div(fields, kLanes)) {
-    Index column = 0, first_row = 0;
+    panels_.reserve(call.form->blocks.size()), places_.reserve(call.form->products() * strips_);
+    Index column = 0, first_row = 0, first_line = 0;
     for (const auto& [products, count] : call.form->blocks) {
       const auto add_panel = [&, count = count](Index width) {
         const Index step = round_up(width, alignment);
-        panels_.push_back({chunk_size_, column, first_row * rows.chunk_fields(), int(width),
-                           int(step), count});
+        panels_.push_back({chunk_size_, column, first_line, int(width), int(step), count});
         chunk_size_ += whole_lines(rows.chunk_fields() * count * step);
         column += width;
       };
@@ -57,7 +57,7 @@ class Matrices {
           for (Index out = first; out < end; out += kLanes)
             add_strip(together ? product * fields + out : out - first);
         }
-      first_row += count;
+      first_row += count, first_line += block_lines(count, rows.chunk_fields());
     }
   }
 
@@ -91,7 +91,7 @@ class Matrices {
         store_first(packed + place(product, number, field, row), sum, count);
       }
     });
-    if (call_.half_products)
+    if (rows_.halves())
       for (const Panel& p : panels_)
         pair_lines(packed + p.offset, packed + p.offset, depth(p, chunk), p.step, p.columns);
   }
@@ -126,11 +126,11 @@ class Matrices {
     const real* paired = nullptr;
     for (const Panel& p : panels_) {
       between();
-      real* const block = rows + p.first_row * kTile;
+      real* const block = rows + p.first_line * kTile;
       Product product{packed + p.offset, p.step, block, kTile, sums + p.first_column * kTile, kTile,
                       depth(p, chunk), chunk > 0, whole_lines(depth(p, 0) * p.step)};
       if constexpr (kHasHalves)
-        if (call_.half_products) {
+        if (rows_.halves()) {
           if (!rows_.paired() && std::exchange(paired, block) != block)
             pair_lines(block, block, product.depth, kTile, Vectors * kLanes);
           product.depth = ceil_div(product.depth, 2);

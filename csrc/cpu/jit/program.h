@@ -14,6 +14,7 @@ namespace sanain::SANAIN_VARIANT {
 class Program {
  public:
   static constexpr int kNone = -1;
+  static constexpr int kMasks = 8;  // of each vector
 
   // A step's result times a number, or zero. The multiply is put off, since a later sum often
   // takes it in for free.
@@ -24,7 +25,9 @@ class Program {
 
   // The first three happen only when their value is needed. Those from `copy` on need AVX-512.
   enum class Op {
-    load, constant, table, store, zero, add, subtract, multiply,
+    load, constant, table,
+    store, start_loop, end_loop,  // these have no value
+    zero, add, subtract, multiply,
     multiply_add,  // a · b + c
     copy,
     slide,   // the lanes of b from `offset` on, and then those of a
@@ -87,6 +90,18 @@ class Program {
 
   void store(Value value, Index offset, Index slot_step = 0) {
     push({Op::store, exact(value), kNone, kNone, offset, slot_step});
+  }
+
+  // Repeats what write() adds for so many vectors that follow each other, each with its own masks.
+  // No value may be used on both sides of the loop's start or end.
+  template <typename Write>
+  void repeat(int vectors, Write write) {
+    if (vectors == 1) return write();
+    known_.clear(), interleaving_ = kNone;
+    push({Op::start_loop, kNone, kNone, kNone, vectors});
+    write();
+    push({Op::end_loop, kNone, kNone, kNone, vectors});
+    known_.clear(), interleaving_ = kNone;
   }
 
  private:

@@ -61,6 +61,21 @@ class Assembler {
   // Loads a mask register with the 16-bit mask of this number at r8.
   void load_mask(int to, int number) { emit({0xc4, 0xc1, 0x78, 0x90, 0x40 | to << 3, 2 * number}); }
 
+  void add(Pointer to, Index amount) {
+    emit({0x48 | to >> 3, 0x81, 0xc0 | (to & 7)}), emit32(amount);
+  }
+
+  // A loop counts in r11. Returns where its body starts.
+  std::size_t start_loop(Index count) {
+    emit({0x41, 0xbb}), emit32(count);
+    return bytes.size();
+  }
+
+  void end_loop(std::size_t start) {
+    emit({0x41, 0xff, 0xcb, 0x0f, 0x85});  // dec r11d; jnz
+    emit32(Index(start) - Index(bytes.size()) - 4);
+  }
+
   // to = rdi + rcx · step
   void point(int to, Index step) {
     emit({0x48 | (to & 8) >> 1, 0x69, 0xc0 | (to & 7) << 3 | rcx}), emit32(step);
@@ -123,7 +138,9 @@ class Compiler {
   explicit Compiler(const std::vector<Step>& steps) : steps_(steps), states_(steps.size()) {
     std::fill_n(owners_, kRegisters, kNone);
     masks_.fill(kNone);
-    const auto counts = [&](int i) { return steps[i].op == Op::store || next_use(i) != kNever; };
+    const auto counts = [&](int i) {
+      return (Op::store <= steps[i].op && steps[i].op <= Op::end_loop) || next_use(i) != kNever;
+    };
     for (int i = int(steps.size()) - 1; i >= 0; --i)
       for (Value value : {steps[i].a, steps[i].b, steps[i].c})
         if (value != kNone && counts(i)) states_[value].uses.push_back(i);
@@ -199,9 +216,9 @@ class Compiler {
     if (state.spilled != kNone) free_places_.push_back(state.spilled);
   }
 
-  // Returns the register that holds target + slot · slot_step. The last four such are kept.
+  // Returns the register that holds target + slot · slot_step. The last three such are kept.
   int target_pointer(Index slot_step) {
-    constexpr int kPointers[] = {Assembler::rax, Assembler::r9, Assembler::r10, Assembler::r11};
+    constexpr int kPointers[] = {Assembler::rax, Assembler::r9, Assembler::r10};
     if (slot_step == 0) return Assembler::rdi;
     const auto found = std::find(slot_steps_.begin(), slot_steps_.end(), slot_step);
     std::size_t i = found - slot_steps_.begin();
@@ -248,7 +265,23 @@ class Compiler {
     owners_[to] = now_, states_[now_].held = to;
   }
 
+  void advance(Index vectors) {
+    code_.add(Assembler::rsi, vectors * kVectorBytes);
+    code_.add(Assembler::rdi, vectors * kVectorBytes);
+    code_.add(Assembler::r8, vectors * Program::kMasks * 2);
+  }
+
+  void emit_loop(const Step& step) {
+    slot_steps_ = {}, masks_.fill(kNone);
+    if (step.op == Op::start_loop) {
+      loop_ = code_.start_loop(step.offset);
+    } else {
+      advance(1), code_.end_loop(loop_), advance(-step.offset);
+    }
+  }
+
   void emit(const Step& step) {
+    if (step.op == Op::start_loop || step.op == Op::end_loop) return emit_loop(step);
     if (step.op == Op::zero) {
       const int to = give_register(now_);
       return code_.vector(Assembler::kXor, to, to, {to});
@@ -274,9 +307,9 @@ class Compiler {
   std::vector<State> states_;
   Value owners_[kRegisters];
   std::vector<Index> free_places_;
-  std::array<Index, 4> slot_steps_{};
+  std::array<Index, 3> slot_steps_{};
   std::array<int, 7> masks_;
-  std::size_t pointers_made_ = 0, masks_loaded_ = 0;
+  std::size_t pointers_made_ = 0, masks_loaded_ = 0, loop_ = 0;
   Index frame_ = 0;
   int now_ = 0;
   Assembler code_;

@@ -24,6 +24,12 @@ SANAIN_INLINE void with_stored(bool halves, Body body) {
 // floats, since adding integers could turn NaN into a number.
 SANAIN_INLINE Bits rounded(Vec v) { return Bits(Vec(Bits(v) & 0xff800000) * real(0x1p-8) + v); }
 
+// Returns what would be read back from a map of this type.
+template <typename Stored>
+SANAIN_INLINE Vec as_stored(Vec v) {
+  return std::is_same_v<Stored, Half> ? Vec(rounded(v) & 0xffff0000) : v;
+}
+
 SANAIN_INLINE Vec load_first(const Half* from, int count) {
 #if defined(__AVX512F__)
   const __m256i halves = _mm256_maskz_loadu_epi16((1u << count) - 1, from);

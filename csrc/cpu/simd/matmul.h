@@ -5,7 +5,7 @@
 
 namespace sanain::SANAIN_VARIANT {
 
-// The convolution works on tiles of this many pixels, or of half as many at the end of a piece.
+// The convolution works on tiles of this many pixels, or of fewer at the end of a piece.
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kTile = kTileVectors * kLanes;
 

@@ -83,6 +83,19 @@ SANAIN_INLINE Lanes lane_numbers() {
   return lane_numbers(std::make_integer_sequence<int, kLanes>{});
 }
 
+// A small number for each lane.
+typedef std::int8_t LaneBytes __attribute__((vector_size(kLanes)));
+
+SANAIN_INLINE Lanes widened(LaneBytes bytes) {
+#if defined(__AVX512F__)
+  return Lanes(_mm512_maskz_cvtepi8_epi32(0xffff, __m128i(bytes)));
+#elif defined(__AVX2__)
+  return Lanes(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)bytes)));
+#else
+  return __builtin_convertvector(bytes, Lanes);
+#endif
+}
+
 // All bits set in the first `count` lanes.
 SANAIN_INLINE Lanes first_lanes(int count) { return lane_numbers() < Lane(count); }
 
@@ -181,6 +194,9 @@ template <int Odd>
 SANAIN_INLINE Vec unzip(Vec a, Vec b) {
   return unzip<Odd>(a, b, std::make_integer_sequence<int, kLanes>{});
 }
+
+// The sums of each two neighbouring lanes of a, then those of b.
+SANAIN_INLINE Vec pair_sums(Vec a, Vec b) { return unzip<0>(a, b) + unzip<1>(a, b); }
 
 // Transposes a square of kLanes × kLanes: calls read(i) for each row, then write(i, column i).
 template <typename Read, typename Write>

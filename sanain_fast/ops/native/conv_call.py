@@ -260,8 +260,11 @@ def keep(weight: Tensor, tables: Tables | None, matrices: Any) -> None:
 
 
 def pays_to_round(fields_out: int) -> bool:
-    """Whether to multiply in bfloat16. Rounding the rows costs about as much as 8 columns."""
-    return fields_out >= 16
+    """Whether the kernel may multiply in bfloat16. It does so where the form gains too.
+
+    Narrower layers gain less, and would add half again to a U-Net's error.
+    """
+    return fields_out >= 8
 
 
 def run(planned: Run, arrays: Mapping[str, Tensor | None], options: Options) -> None:

@@ -127,6 +127,30 @@ def test_rows_that_run_on_and_slices_in_a_ring(variant, threads, seed):
         native.use_machine_code(True)
 
 
+@pytest.mark.parametrize("width", [4, 8, 16, 32, 64, 80])
+@pytest.mark.parametrize(
+    ("field", "size", "k", "dilation"),
+    [(C8, [5], 3, 1), (SO2, [3], 5, 1), (C8, [4], 3, 3), ("O.trivial", [3, 2], 3, 1)],
+)
+def test_rows_of_whole_vectors(variant, field, size, k, dilation, width):
+    layer = dict(k=k, dilation=dilation, padding=dilation * (k // 2), batch=1)
+    assert_matches_reference(
+        "native", OP, *arguments(field, field, (2, 3), [*size, width], **layer)
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tall_map_is_cut_into_pieces_that_share_their_windows(variant, threads, seed):
+    rng = random.Random(seed)
+    threads(rng.choice([1, 7]))
+    size, k = (rng.randint(900, 1000), rng.choice([5, 16, 21])), rng.choice([1, 3, 5])
+    layer = dict(
+        stride=[1 + seed % 3, rng.choice([1, 2])], padding=rng.choice([k // 2, k]), batch=1
+    )
+    field = "C2.regular"
+    assert_matches_reference("native", OP, *arguments(field, field, (2, 2), size, k, **layer))
+
+
 @pytest.mark.parametrize("size", [(64, 64), (36, 56), (30, 40), (51, 37)])
 @torch.no_grad()
 def test_a_large_output_is_written_past_the_caches(size):
@@ -142,10 +166,19 @@ def test_bfloat16_maps(variant, case):
     assert_matches_reference("native", OP, *in_bfloat16(arguments(**CASES[case])))
 
 
-@pytest.mark.parametrize("case", ["1x1 wide", "odd depth"])
+@pytest.mark.parametrize(
+    "case", ["1x1 wide", "odd depth", "narrow", "narrow, in a loop", "narrow 3D"]
+)
 def test_bfloat16_products(variant, case):
-    odd_depth = dict(source=SO2, target=SO2, fields=(17, 19), size=(6, 7), k=5, padding=2)
-    args = in_bfloat16(arguments(**CASES.get(case, odd_depth)))
+    if "narrow" in case and variant != "avx512":
+        pytest.skip("only its generated code rounds the rows for free")
+    more = {
+        "odd depth": dict(source=SO2, target=SO2, fields=(17, 19), size=(6, 7), k=5, padding=2),
+        "narrow": dict(source=C8, target=C8, fields=(3, 9), size=(7, 11), k=3, padding=1),
+        "narrow, in a loop": dict(source=C8, target=C8, fields=(8, 8), size=(9, 8), k=3, padding=1),
+        "narrow 3D": dict(source=CUBE, target=CUBE, fields=(1, 8), size=(3, 4, 11), k=3, padding=1),
+    }
+    args = in_bfloat16(arguments(**(CASES | more)[case]))
     native.emulate_half_products(True)
     try:
         if not native.takes_half_products():
