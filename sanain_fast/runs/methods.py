@@ -113,7 +113,7 @@ class Sanain(Method):
     uses = (
         *("copies", "train_copies", "scaling", "init_range", "fixed_range", "zoom"),
         *("range_weight", "variance_weight", "mirrors", "label_smoothing"),
-        *("frame", "frame_share", "frame_side", "frame_head"),
+        *("frame", "frame_share", "frame_side", "frame_reach", "frame_head"),
     )
     undecayed = ("raw_theta", "raw_prior")
     tuned = True
@@ -154,6 +154,7 @@ class Sanain(Method):
             erase=settings.erase,
             mirrors=settings.mirrors,
             outputs=task.outputs if settings.frame_head else None,
+            reach=settings.frame_reach,
         )
 
     def forward(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

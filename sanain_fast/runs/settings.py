@@ -31,7 +31,7 @@ FROM_DATA = (
     *("label_smoothing", "balance", "method", "copies", "train_copies", "scaling", "range_weight"),
     *("init_range", "fixed_range", "epochs", "batch_size", "learning_rate", "weight_decay"),
     *("resize", "standardise_each", "no_data", "micro_batch", "prefer_later", "erase"),
-    *("frame", "frame_share", "frame_side", "frame_head", "size", "per_class"),
+    *("frame", "frame_share", "frame_side", "frame_reach", "frame_head", "size", "per_class"),
 )
 # No run can use more, and float32 and int64 have room to compute with these.
 LARGEST = {float: 1e6, int: 10**12}
@@ -155,6 +155,9 @@ class MethodSettings:
     )
     frame_share: float = _setting(0.5, "affine: the share of the stretch that is taken out", 0.0)
     frame_side: int = _setting(32, "the side of the grid on which a frame shows its object", 4)
+    frame_reach: float | None = _setting(
+        None, "from the grid's centre to its edge, in the object's standard deviations", 1.0
+    )
     frame_head: bool = _setting(
         False, "let an object's size and elongation count too", action=BooleanOptionalAction
     )

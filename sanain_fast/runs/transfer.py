@@ -16,7 +16,8 @@ from sanain_fast.tasks.regress import Rescaled
 # What decides the names and shapes of the weights.
 _ARCHITECTURE = (
     *(each.name for each in fields(BackboneSettings) if each.name not in ("init", "freeze")),
-    *("method", "pose", "mirrors", "frame", "frame_share", "frame_side", "frame_head"),
+    *("method", "pose", "mirrors"),
+    *("frame", "frame_share", "frame_side", "frame_reach", "frame_head"),
 )
 
 

@@ -21,6 +21,7 @@ from sanain_fast._torch_private import foreach_lerp_
 from sanain_fast.data.dataset import Indices, Split, cut
 from sanain_fast.evaluation.embeddings import EmbeddingReader
 from sanain_fast.models.zoomed import zoomed_at_random
+from sanain_fast.nn import SANAIN
 from sanain_fast.ops.core import backends
 from sanain_fast.runs.methods import Method
 from sanain_fast.tasks.task import Labels
@@ -28,6 +29,7 @@ from sanain_fast.training import norms, optimizers, pace
 from sanain_fast.training.augment import Augmentation
 from sanain_fast.training.gpu_steps import GpuSteps
 from sanain_fast.training.guessing import Guesses
+from sanain_fast.training.known_frames import KnownFrames
 from sanain_fast.training.resident import Resident, in_memory, kept_on
 from sanain_fast.training.step import Step, parts
 from sanain_fast.training.world import World
@@ -94,6 +96,7 @@ class Trainer:
         self.totals = torch.zeros(3, device=world.device)  # of the epoch's steps so far
         self.scored: list[Split] = []
         self.kept: list[tuple[Split, Split]] = []
+        self.known: KnownFrames | None = None
         self.pass_size = min(self.batch_size, self.settings.micro_batch or self.batch_size)
         if self.settings.sync_norm and world.size > 1:
             # After wrapping, since DistributedDataParallel refuses these layers on a CPU. The
@@ -161,15 +164,35 @@ class Trainer:
 
     def _supply(self, epoch: int, split: Split, steps: int) -> Iterator[Sequence[Tensor]]:
         """Yield what each step is given. Without a GPU, that is an augmented batch."""
-        split, size = self._resident(split), self.batch_size
+        split = self._resident(split)
         for order, key in self._sweeps(epoch, split, steps):
             if self.gpu:
                 yield from self.gpu.supply(split, order, key)
-                continue
-            groups = cut(np.concatenate(order), self.together * size)
-            for group in split.batches(groups, self.world.device, key, self.workers):
-                x, target = self._augmented(*group)
-                yield from zip(x.split(size), target.split(size), strict=True)
+            elif known := self._known_frames(split, steps):
+                yield from known.along_with(order, self._augmented_batches(split, order, key))
+            else:
+                yield from self._augmented_batches(split, order, key)
+
+    def _augmented_batches(
+        self, split: Split, order: list[Indices], key: tuple[int, ...]
+    ) -> Iterator[Sequence[Tensor]]:
+        size = self.batch_size
+        groups = cut(np.concatenate(order), self.together * size)
+        for group in split.batches(groups, self.world.device, key, self.workers):
+            x, target = self._augmented(*group)
+            yield from zip(x.split(size), target.split(size), strict=True)
+
+    def _known_frames(self, split: Split, steps: int) -> KnownFrames | None:
+        """Return them if whole batches reach a frame, and the same samples do so more than once."""
+        model, size = self.method.model, self.batch_size
+        if not isinstance(model, SANAIN) or model.frame is None or self.pass_size < size:
+            return None
+        if split.transform or split.streams or self.world.device.type != "cpu":
+            return None
+        if self.known is None or self.known.split is not split:
+            again = self.settings.epochs * steps * size > len(split)
+            self.known = KnownFrames(model.frame, split, size) if again else None
+        return self.known
 
     def _differentiate(self, x: Tensor, target: Tensor) -> None:
         with backends.record() as calls:

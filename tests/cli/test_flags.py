@@ -15,7 +15,7 @@ from sanain_fast.training.planning.idle import idle
 from sanain_fast.training.world import World
 from tests.cli.runs import QUICK, TWO_CLASSES, call, spots, write_npz
 
-OF_A_FRAME = {"frame_share": 1, "frame_side": 6, "frame_head": True}
+OF_A_FRAME = {"frame_share": 1, "frame_side": 6, "frame_reach": 2, "frame_head": True}
 OF_METHODS = {
     "frame": "affine",
     **OF_A_FRAME,

@@ -77,10 +77,15 @@ def test_affine_images_of_an_object_look_alike(ndim, side, most):
 def test_a_size_frame_keeps_the_stretch_and_a_learned_pose_the_angle():
     stretch = torch.tensor([[1.0, 0.4], [0.1, 0.6]])
     x = torch.cat([drawn(64, 8 * stretch, (9.0, -12.0)), drawn(64, 16 * stretch)])
-    views = Frame(share=0, side=24, pose="learned").eval()(x)
+    views = Frame(share=0, side=24, pose="learned", reach=2.8).eval()(x)
     assert (views[0] - views[1]).norm() < 0.07 * views[1].norm()
     before, after = locating.outline(x)[1][1], locating.outline(views)[1][1]
     assert_close(after / after.trace(), before / before.trace(), rtol=0, atol=0.01)
+
+
+def test_the_reach_says_how_much_of_the_grid_the_object_takes():
+    views = Frame(side=48, reach=4).eval()(drawn(64, random_map(2, 10, 1.3, 0)))
+    assert_close(locating.outline(views)[1][0], 6**2 * torch.eye(2), rtol=0, atol=2)
 
 
 def spoiled(x, kind):
@@ -233,7 +238,7 @@ def test_bad_arguments_are_named():
 
 
 def headed(ndim):
-    model = sf.SANAIN(network(ndim), 3, frame=Frame(0.5, 8, outputs=3))
+    model = sf.SANAIN(network(ndim), 3, frame=Frame(0.5, 8, outputs=3, reach=3))
     nn.init.normal_(model.frame.head.last.weight)
     return model.eval()
 

@@ -1,6 +1,8 @@
 """The module that resamples each input into its object's own frame."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from sanain_fast.ops.core import checks
 from sanain_fast.reference._tensors import constant, wide
 
 SHARES = {"size": 0.0, "affine": 1.0}
-REACH = {2: 2.8, 3: 2.4}  # deviations from the centre to the grid's edge, by the number of axes
+REACH = {2: 3.2, 3: 2.4}  # deviations from the centre to the grid's edge, by the number of axes
 _TURN = math.radians(22.5)  # of a copy, at most. With a backbone of eight turns, that leaves none.
 _TILT = math.radians(12)  # in its place for a learned pose, and about each axis in 3D
 _HIDDEN = 32
@@ -39,6 +41,10 @@ class Measured(NamedTuple):
     centre: Tensor
     root: Tensor
     turn: Tensor
+
+    def packed(self) -> Tensor:
+        """Return all but x, as [batch, axes, 1 + 2 · axes]."""
+        return torch.cat([self.centre, self.root, self.turn], 2)
 
 
 def size_of(root: Tensor) -> Tensor:
@@ -83,7 +89,11 @@ class Frame(nn.Module):
         mirrors: in `train()`, show the mirror image half of the time.
         outputs: `SANAIN` then adds a small network on the object's size and elongation to its
             backbone's outputs, which are this many. That gives up the invariance to those two.
+        reach: from the centre to the grid's edge, in the object's standard deviations. It is 3.2
+            by default, or 2.4 in 3D. Thin limbs need more.
     """
+
+    _known: Tensor | None = None
 
     def __init__(
         self,
@@ -94,6 +104,7 @@ class Frame(nn.Module):
         erase: float = 0.0,
         mirrors: bool = False,
         outputs: int | None = None,
+        reach: float | None = None,
     ) -> None:
         super().__init__()
         one_of("pose", pose, ("any", "learned"))
@@ -103,12 +114,13 @@ class Frame(nn.Module):
         self.share, self.jitter, self.erase = float(share), float(jitter), float(erase)
         self.side = None if side is None else whole_number("side", side, 1)
         self.outputs = None if outputs is None else whole_number("outputs", outputs, 1)
+        self.reach = None if reach is None else float(number("reach", reach, 1))
         self.pose, self.mirrors = pose, bool(mirrors)
         self.head = ShapeHead(self.outputs) if self.outputs else None
 
     def arguments(self) -> dict[str, Any]:
         """Return what builds such a frame again."""
-        names = "share", "side", "pose", "jitter", "erase", "mirrors", "outputs"
+        names = "share", "side", "pose", "jitter", "erase", "mirrors", "outputs", "reach"
         return {name: getattr(self, name) for name in names}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -117,9 +129,20 @@ class Frame(nn.Module):
         unstretched = torch.ones_like(found.centre[None, :, :, 0])
         return self.erased(self.warp(found.x, self.maps(found, unstretched, self.training)))
 
+    @contextmanager
+    def knowing(self, packed: Tensor) -> Iterator[None]:
+        """For a while, take an earlier measurement of the same batch in place of a new one."""
+        self._known = packed
+        try:
+            yield
+        finally:
+            self._known = None
+
     def measured(self, x: Tensor) -> Measured:
         with torch.autocast(x.device.type, enabled=False):
             x = locating.without_background(x)
+            if self._known is not None:
+                return Measured(x, *self._known.tensor_split([1, x.ndim - 1], 2))
             found = locating.located(x.to(wide(x.dtype)))
             root = matrices.root(found.covariance)
             if self.pose == "any":
@@ -136,7 +159,7 @@ class Frame(nn.Module):
         That is [copies, batch, axes]. The copies are turned `at_random`, or else by even steps.
         """
         (copies, batch), root, ndim = scale.shape[:2], found.root, found.x.ndim - 2
-        side = min(self._grid(found.x))
+        side, reach = min(self._grid(found.x)), self.reach or REACH[ndim]
         angle = _TURN if self.pose == "any" and ndim == 2 else _TILT
         with torch.autocast(root.device.type, enabled=False):
             axes = torch.lerp(size_of(root) * matrices.identity(root), root, self.share)
@@ -146,7 +169,7 @@ class Frame(nn.Module):
                 turned = drawn[torch.randint(len(drawn), (copies, batch), device=root.device)]
             else:
                 turned = constant(root, turns.spread, ndim, angle, int(copies))[:, None]
-            linear = axes @ found.turn @ (turned * (2 * REACH[ndim] / side / scale[:, :, None]))
+            linear = axes @ found.turn @ (turned * (2 * reach / side / scale[:, :, None]))
             maps = torch.cat([linear, found.centre.expand(copies, -1, -1, -1)], 3)
             if self.training and self.jitter:
                 noise = torch.empty_like(maps).uniform_(-self.jitter, self.jitter)

@@ -27,7 +27,6 @@ _FAINT = 0.07  # ink below this share of the strongest is background
 _NOISE = 3.0  # and so is ink below this many times the corners' mean
 _FULL = 0.5  # more ink than this share counts for no more, so that faint parts count too
 _BLUR = 0.08  # the deviation of the blur that shows where ink is dense, as a share of the side
-_FOCUS = 4  # the power of that density which weighs the first guess
 _WINDOWS = 3
 _INSIDE, _OUTSIDE = 2.8, 3.8  # deviations from the centre, between which a window fades
 _LEAST_VARIANCE = 0.25  # in square cells for a window, and in square pixels for the result
@@ -156,7 +155,7 @@ def located(x: Tensor) -> Located:
     sides = sides_of(ink, 1)
     density = _filtered(ink, [constant(ink, _gaussian, side, max(sides)) for side in sides])
     density = density / density.amax(tuple(range(1, ink.ndim)), keepdim=True)
-    weights = ink * density.clamp_min(1e-3) ** _FOCUS
+    weights = ink * density.clamp_min(1e-3).square().square()  # which singles out the densest part
     mass, centre, covariance = _moments(weights)
     for _ in range(_WINDOWS):
         weights = ink * _window(centre, _with_floor(covariance), sides)

@@ -9,6 +9,7 @@ from inspect import signature
 
 import numpy as np
 
+from sanain_fast.nn.frame.frame import REACH
 from sanain_fast.runs.backbones import compact_backbone, fitting_backbone
 from sanain_fast.runs.methods import method_named
 from sanain_fast.runs.settings import Settings
@@ -18,12 +19,19 @@ from sanain_fast.training.planning.zoom import as_earlier, longer_epochs, to_mat
 
 WIDENED = ("compact", "unet")  # a rule may choose the width of the backbones that begin so
 _MANY = 20_000  # training samples, which earn a wider model
+_FEW_A_CLASS = 100
 
 
 def _frame(facts: Facts, frame: str) -> Choices:
     if frame != "none":
         yield "method", "sanain", "it has the frame"
-        yield "frame_side", facts.objects.side, "the grid keeps most of a usual object's detail"
+        yield "frame_reach", REACH[facts.axes], "that keeps most objects whole"
+
+
+def _grid(facts: Facts, framed: bool, frame_reach: float) -> Choices:
+    if framed:
+        side = facts.objects.side(frame_reach)
+        yield "frame_side", side, "the grid keeps half of a large object's detail"
 
 
 def _in_a_frame(facts: Facts, framed: bool, frame_side: int) -> Choices:
@@ -135,6 +143,11 @@ def _classes(facts: Facts, per_class: int) -> Choices:
         yield "balance", 0.5, "a class is over three times rarer than the commonest"
 
 
+def _erasing(facts: Facts, framed: bool, augment: float) -> Choices:
+    if framed and augment and facts.samples <= _FEW_A_CLASS * len(facts.task.names):
+        yield "erase", 0.5, "in their frames, so few objects are soon learned by heart"
+
+
 def _guesses(facts: Facts, unlabelled: str | None, augment: float) -> Choices:
     if unlabelled and augment:
         yield "erase", 0.3, "a wrong guess must not be easy to learn by heart"
@@ -164,10 +177,10 @@ def _as_published(facts: Facts, method: str, augment: float, crop: float) -> Cho
 
 Rule = Callable[..., Choices]
 RULES: tuple[Rule, ...] = (
-    *(_frame, _in_a_frame),
+    *(_frame, _grid, _in_a_frame),
     *(_network, _fixed_network, _task, as_earlier, to_match, longer_epochs),
     *(_length, _width, _augmentation, _fill),
-    *(_copies, _stretch, _range, _classes, _guesses, _optimiser),
+    *(_copies, _stretch, _range, _classes, _erasing, _guesses, _optimiser),
 )
 
 

@@ -16,6 +16,7 @@ from sanain_fast.nn import Frame
 from sanain_fast.runs.settings import Settings
 from sanain_fast.tasks.task import Task, imbalanced
 from sanain_fast.training.planning.objects import Objects
+from sanain_fast.training.resident import in_memory
 
 _EMPTY, _FULL = 0.25, 0.75  # the border's root mean square, as a share of the whole's
 _EXCERPT = {"train": 2048, "val": 512}  # samples, at most
@@ -84,6 +85,11 @@ class Facts:
         splits = {"train": train, "val": val}
         splits = {name: each.subset(some_of(each, _EXCERPT[name])) for name, each in splits.items()}
         return replace(self.data, splits=splits)
+
+    @cached_property
+    def read_once(self) -> dict[str, Split]:
+        """The excerpt's splits, which keep in memory what one trial has read for the next."""
+        return {name: in_memory(split) for name, split in self.excerpt.splits.items()}
 
     @cached_property
     def fellows(self) -> "Fellows":

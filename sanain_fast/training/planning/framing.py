@@ -10,7 +10,9 @@ from sanain_fast.training.planning.verdicts import Verdict, compared
 _LEAST_INPUT = {2: 28, 3: 20}  # its longest side, by the number of axes
 _MOST_INPUT = {2: 256, 3: 96}  # to which a frame's input is raised
 _WORTH_A_ZOOM = 1.2
-_LEARNED = 0.9  # times the loss of one who knows only how common each class is
+# Times the loss of one who knows only how common each class is. A win means nothing above the
+# first, and a draw nothing above the second.
+_LEARNED, _LEARNED_WELL = 0.9, 2 / 3
 
 
 def _against(trials: Trials) -> str | None:
@@ -52,16 +54,16 @@ def _input(trials: Trials) -> Choices:
         yield "size", round(side * zoom), "small objects keep their detail for the frame"
 
 
-def _has_learned(trial: Trial) -> bool:
+def _blind_loss(trial: Trial) -> float:
     shares = np.unique(trial.val.labels, return_counts=True)[1] / len(trial.val)
-    return bool(trial.losses().mean() < _LEARNED * -(shares * np.log(shares)).sum())
+    return float(-(shares * np.log(shares)).sum())
 
 
 def _framed(trials: Trials) -> Trial:
     """Return the trial of a frame, with a head on it if that wins."""
     changes = {name: value for name, value, _ in _input(trials)} | {"frame": "affine"}
     bare = trials.trial(**changes)
-    if "frame_head" not in trials.free:
+    if "frame_head" not in trials.free or not bare.facts.objects.differ_in_size:
         return bare
     headed = trials.trial(**changes, frame_head=True)
     return headed if Verdict(bare, headed).clear else bare
@@ -76,7 +78,7 @@ def frame(trials: Trials) -> Choices:
     plain, framed = trials.trial(), _framed(trials)
     gain, loss = Verdict(plain, framed), Verdict(framed, plain)
     found = f"a trial's loss was {gain.after:.3g} with it, and {gain.before:.3g} without"
-    if not _has_learned(framed):
+    if gain.after >= (_LEARNED if gain.beyond_chance else _LEARNED_WELL) * _blind_loss(framed):
         yield "frame", "none", f"no trial learned enough to show its worth; {found}"
     elif gain.clear or (trials.facts.on_empty_ground and not loss.beyond_chance):
         yield "frame", "affine", f"each sample shows one object; {found}"
@@ -91,8 +93,10 @@ def size(trials: Trials) -> Choices:
 
 
 def head(trials: Trials) -> Choices:
-    if trials.trial().settings.framed:
-        yield from compared(trials, "frame_head", True, "a size or an elongation may tell a class")
+    """A trial is not enough, since a head also wins by what a longer run would learn anyway."""
+    usual = trials.trial()
+    if usual.settings.framed and usual.facts.objects.differ_in_size:
+        yield from compared(trials, "frame_head", True, "the classes' objects differ in size")
 
 
 def share(trials: Trials) -> Choices:

@@ -30,7 +30,7 @@ def _causes(settings: Settings) -> Iterator[tuple[Collection[str], str]]:
     if settings.freeze:
         yield ["minutes", "augment", "crop", "erase", "max_shift", "sync_norm"], "freeze"
     if settings.frame == "none":
-        yield ["frame_share", "frame_side", "frame_head"], "frame"
+        yield ["frame_share", "frame_side", "frame_reach", "frame_head"], "frame"
     if settings.frame == "size":
         yield ["frame_share"], "frame"
     if settings.framed:

@@ -11,8 +11,13 @@ from sanain_fast.nn.frame import locating
 from sanain_fast.nn.frame.frame import REACH, Frame, size_of
 
 LEAST_SIDE, _MOST_SIDE = {2: 32, 3: 16}, {2: 128, 3: 48}  # of a frame's grid, by the axes
-_KEPT_DETAIL = 0.8  # the grid's pixels to one of a usual object's
+_KEPT_DETAIL = 0.5  # the grid's pixels to one of a large object's
+_SMALL, _LARGE = 0.1, 0.9  # quantiles of the sizes
 _STANDS_OUT = 0.25  # the most that the ground may differ from its level, as a share of the object
+_FILLS = (
+    0.24  # a deviation, as a share of the side. That of a disc which touches the sides is 0.25.
+)
+_SIZES_APART = 0.12  # the deviation of the classes' logarithmic sizes. Jitter would hide less.
 
 
 def _ground_share(x: Tensor) -> Tensor:
@@ -29,8 +34,8 @@ class Objects:
     """The main objects of the `chosen` samples.
 
     Attributes:
-        stand_out: whether a usual one lies on a plain ground.
-        extents: how many of the input's pixels each one's frame spans.
+        stand_out: whether a usual one lies on a plain ground, and leaves some of it free.
+        sizes: each one's standard deviation, in the input's pixels.
     """
 
     def __init__(self, split: Split, chosen: Indices) -> None:
@@ -39,17 +44,29 @@ class Objects:
             found = frame.measured(split.batch(part)[0])
             shares.append(_ground_share(found.x))
             sizes.append(size_of(found.root).flatten())
-        self.axes = found.x.ndim - 2
-        self.stand_out = float(torch.cat(shares).median()) < _STANDS_OUT
-        self.extents = 2 * REACH[self.axes] * torch.cat(sizes).numpy()
+        self.axes, self.labels = found.x.ndim - 2, split.labels[chosen]
+        self.sizes = torch.cat(sizes).numpy()
+        fills = np.median(self.sizes) > _FILLS * np.sqrt(np.square(found.x.shape[2:]).mean())
+        self.stand_out = float(torch.cat(shares).median()) < _STANDS_OUT and not fills
 
-    @property
-    def side(self) -> int:
-        """That of a grid which keeps most of a usual object's detail."""
-        wanted = 8 * round(_KEPT_DETAIL * float(np.median(self.extents)) / 8)
+    def _extent(self, quantile: float, reach: float) -> float:
+        """Return how many of the input's pixels a frame spans."""
+        return 2 * reach * float(np.quantile(self.sizes, quantile))
+
+    def side(self, reach: float) -> int:
+        """Return that of a grid which keeps half of a large object's detail."""
+        wanted = 8 * round(_KEPT_DETAIL * self._extent(_LARGE, reach) / 8)
         return int(np.clip(wanted, LEAST_SIDE[self.axes], _MOST_SIDE[self.axes]))
 
     @property
     def zoom(self) -> float:
         """By how much the small ones must be enlarged to fill the least grid."""
-        return LEAST_SIDE[self.axes] / float(np.quantile(self.extents, 0.1))
+        return LEAST_SIDE[self.axes] / self._extent(_SMALL, REACH[self.axes])
+
+    @property
+    def differ_in_size(self) -> bool:
+        """Whether the classes do. Their variance is the whole less that within them."""
+        logs, classes = np.log(self.sizes), np.unique(self.labels, return_inverse=True)[1]
+        means = np.bincount(classes, logs) / np.bincount(classes)
+        within = np.square(logs - means[classes]).sum() / max(len(logs) - len(means), 1)
+        return bool(logs.var() - within > _SIZES_APART**2)

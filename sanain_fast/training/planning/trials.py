@@ -29,7 +29,10 @@ KEPT = (
     *("task", "seed", "pose", "augment", "crop", "fill", "max_shift", "mirrors"),
     *("batch_size", "balance", "label_smoothing", "precision", "zoom"),
 )
-_OF_A_FRAME = "method", "frame", "frame_share", "frame_side", "frame_head", "init_range"
+_OF_A_FRAME = (
+    *("method", "init_range"),
+    *("frame", "frame_share", "frame_side", "frame_reach", "frame_head"),
+)
 _STEPS = (100, 200)  # a tenth of the run's, within these bounds
 _TIME_SHARE = 0.025  # of `--minutes`, for each trial
 _PIXELS = 2**22  # at once, which bounds the memory
@@ -62,7 +65,8 @@ class Trial:
 
     def __init__(self, settings: Settings, facts: Facts, world: World, run_steps: int) -> None:
         self.settings, self.facts, self.world, self.run_steps = settings, facts, world, run_steps
-        self.train, self.val = facts.excerpt.splits["train"], facts.excerpt.splits["val"]
+        splits = facts.read_once if world.device.type == "cpu" else facts.excerpt.splits
+        self.train, self.val = splits["train"], splits["val"]
         self.shape, self.task = facts.shape, facts.task
 
     @cached_property

@@ -74,6 +74,11 @@ def split_for(task=TWO_CLASSES, **options):
     return Split(torch.from_numpy(x)[:, None] / 255, labels, torch.as_tensor, **options)
 
 
+class Framed(Sanain):
+    def backbone(self):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(36, self.task.outputs))
+
+
 def trainer_for(kind=Small, task=TWO_CLASSES, graphs=True, **settings):
     torch.manual_seed(0)
     settings = {"batch_size": 4, "epochs": 5, "augment": 1, "precision": "float32"} | settings
@@ -98,6 +103,7 @@ def replays(trainer):
         {"average": True, "micro_batch": 2, "erase": 0.3},
         {"optimizer": "sgd", "precision": "float16"},
         {"optimizer": "rmsprop", "crop": 1, "max_shift": 1, "mirrors": True},
+        {"kind": Framed, "frame": "affine", "frame_side": 6, "frame_head": True, "pose": "any"},
         pytest.param({"kind": Sanain, "backbone": "compact64", "width": 0.1}, marks=full),
     ],
     ids=str,

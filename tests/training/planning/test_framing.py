@@ -30,8 +30,15 @@ def rigged(monkeypatch, loss):
 
 @pytest.mark.parametrize(
     ("plain", "framed", "chosen"),
-    [(0.5, 0.2, "affine"), (0.2, 0.21, "affine"), (0.2, 0.25, "none"), (0.69, 0.68, "none")],
-    ids=["wins", "draws", "loses", "learns nothing"],
+    [
+        (0.5, 0.2, "affine"),
+        (0.2, 0.21, "affine"),
+        (0.2, 0.25, "none"),
+        (0.8, 0.68, "none"),
+        (0.55, 0.54, "none"),
+        (0.65, 0.54, "affine"),
+    ],
+    ids=["wins", "draws", "loses", "learns nothing", "learns little and draws", "and wins"],
 )
 def test_on_an_empty_ground_the_frame_stands_unless_it_loses(
     tmp_path, monkeypatch, plain, framed, chosen
@@ -42,9 +49,9 @@ def test_on_an_empty_ground_the_frame_stands_unless_it_loses(
     assert settings.copies == (3 if settings.framed else 2) and not settings.frame_head
 
 
-@pytest.mark.parametrize(("framed", "chosen"), [(0.2, "affine"), (0.48, "none")])
+@pytest.mark.parametrize(("framed", "chosen"), [(0.2, "affine"), (0.38, "none")])
 def test_on_a_noisy_ground_it_must_win_clearly(tmp_path, monkeypatch, framed, chosen):
-    rigged(monkeypatch, lambda settings: framed if settings.framed else 0.5)
+    rigged(monkeypatch, lambda settings: framed if settings.framed else 0.4)
     monkeypatch.setattr(trials.Trial, "corner_auc", lambda trial: 0.5)
     rng, y = np.random.default_rng(0), np.arange(80) % 2
     x = [8 * blob(rng, 48, rng.uniform(-9, 9, 2), rng.uniform(1.5, 3), 1 + c) for c in y]
@@ -55,7 +62,7 @@ def test_on_a_noisy_ground_it_must_win_clearly(tmp_path, monkeypatch, framed, ch
 @pytest.mark.parametrize(
     ("best", "expected"),
     [
-        ({"frame_head": True}, ("affine", 0.5, True)),
+        ({"frame_head": True}, ("affine", 0.5, False)),  # the classes are alike in size
         ({"frame_share": 1}, ("affine", 1, False)),
         ({"frame_share": 0}, ("size", 0.5, False)),
     ],
@@ -67,10 +74,36 @@ def test_trials_settle_what_the_frame_takes_out(tmp_path, monkeypatch, best, exp
     assert (settings.frame, settings.frame_share, settings.frame_head) == expected
 
 
+@pytest.mark.parametrize("wins", [True, False])
+def test_classes_of_different_sizes_get_a_head_if_it_wins(tmp_path, monkeypatch, wins):
+    rigged(monkeypatch, lambda settings: 0.1 if settings.frame_head and wins else 0.3)
+    (small, y), (large, _) = rings(length=(6, 14)), rings(length=(10, 22))
+    settings, _ = planned(tmp_path, np.where(y[:, None, None], large, small), y)
+    assert settings.framed and settings.frame_head == wins
+
+
+def test_the_grid_grows_with_the_large_objects(tmp_path, monkeypatch):
+    rigged(monkeypatch, lambda settings: 0.3)
+    x, y = rings(40, 96, (20, 70))
+    assert planned(tmp_path, x, y)[0].frame_side == 48
+    assert planned(tmp_path, x, y, frame_reach=4.5)[0].frame_side == 72
+
+
+@pytest.mark.parametrize(
+    ("count", "given", "erase"), [(80, {}, 0.5), (80, {"augment": 0.0}, 0), (300, {}, 0)], ids=str
+)
+def test_few_objects_are_partly_erased(tmp_path, monkeypatch, count, given, erase):
+    rigged(monkeypatch, lambda settings: 0.3)
+    settings, _ = planned(tmp_path, *rings(count), **given)
+    assert settings.framed and settings.erase == erase
+
+
 def test_scenes_and_telling_places_get_none_without_a_trial_of_it(tmp_path, monkeypatch):
     rigged(monkeypatch, lambda settings: pytest.fail() if settings.framed else 0.5)
     rng, y = np.random.default_rng(0), np.arange(80) % 2
     assert "--frame none: no one object" in planned(tmp_path, rng.random((80, 32, 32)), y)[1]
+    tiles = np.pad(1 + rng.random((80, 32, 32)), [(0, 0), (2, 2), (2, 2)])  # within a dark margin
+    assert "--frame none: no one object" in planned(tmp_path, tiles, y)[1]
     x = [blob(rng, 32, (rng.uniform(-3, 3), 12 * c - 6), rng.uniform(2, 3)) for c in y]
     assert "--frame none: it would hide the size or place" in planned(tmp_path, x, y)[1]
 

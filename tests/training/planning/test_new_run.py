@@ -25,6 +25,7 @@ OTHERS = {
     "frame": ["none", "size", "affine"],
     "frame_share": [0.0, 1.0],
     "frame_side": [16, 128],
+    "frame_reach": [2.0, 4.0],
     "frame_head": [False, True],
     "group": ["D4"],
     "width": [0.5, 1.0, 2.0],
