@@ -143,6 +143,7 @@ class Deferring(nn.Module):
             frozen is None
             or [*map(id, one_after_another(vars(self).values(), *frozen.guard.views))]
             != frozen.guard.ids
+            or any(frozen.guard.empty)
             or extension.native.fingerprints([*map(to_dlpack, frozen.sources)], setting.threads)
             != frozen.fingerprints
         ):

@@ -55,7 +55,8 @@ class Guard:
                 else:
                     tables.append(vars(child))
                     waiting.append(child)
-        self.views = [table.values() for table in tables]
+        self.empty = [table for table in tables if not table]  # most are, and are quick to check
+        self.views = [table.values() for table in tables if table]
         self._classes = [type(root), *map(type, self._modules)]
         values = [*chain(vars(root).values(), *self.views)]
         self.ids = None if computed else [*map(id, values)]
@@ -65,6 +66,7 @@ class Guard:
     def holds(self, root: nn.Module) -> bool:
         """Tell whether this is the module that it was made from, with nothing edited."""
         same = [*map(id, chain(vars(root).values(), *self.views))] == self.ids
+        same = same and not any(self.empty)
         return same and [type(root), *map(type, self._modules)] == self._classes
 
 

@@ -1,6 +1,6 @@
 """Tensors with a field type, whose numbers may still be waiting to be computed."""
 
-from functools import cache
+from functools import cache, lru_cache
 from operator import call
 from typing import Any, Protocol, Self
 from weakref import ref
@@ -8,7 +8,11 @@ from weakref import ref
 import torch
 from torch import Tensor
 
-from sanain_fast._torch_private import has_saved_tensor_hooks, is_transformed
+from sanain_fast._torch_private import (
+    has_saved_tensor_hooks,
+    is_transformed,
+    without_dispatch_modes,
+)
 from sanain_fast.fusion.steps import Add
 from sanain_fast.fusion.waiting import ORDER, PROBES, THREAD, Cell, Scope, Value
 from sanain_fast.reference._tracing import is_tracing
@@ -135,14 +139,19 @@ def read(input: Typed) -> Tensor:
     return input._cell.value.get() if isinstance(input, Held) else input.tensor
 
 
+@lru_cache(256)
+def _stand_in(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    with without_dispatch_modes():  # it outlives this call, so it must not be a tracer's
+        return torch.empty((), dtype=dtype, device="cpu").expand(shape)
+
+
 def like(input: Typed) -> Tensor:
     """Return a tensor of the same shape, type and device, without parting any waiting call."""
     if not isinstance(input, Held):
         return input.tensor
     value = input._cell.value
-    shape, dtype = value.kind
     if value.tensor is None and value.trains:
-        return torch.empty((), dtype=dtype, device="cpu").expand(shape)
+        return _stand_in(*value.kind)
     while value.tensor is None and value.plans is None:
         value = value.inputs[0]
     return value.get()

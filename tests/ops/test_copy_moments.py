@@ -60,3 +60,12 @@ def test_opcheck(traced_backend, labelled):
 def test_a_bad_target_is_named(target, message):
     with pytest.raises((ValueError, TypeError), match=message):
         OP(torch.zeros(2, 3, 4), target)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_lazily_negated_input_keeps_its_sign(gradients):
+    outputs = torch.randn(2, 3, 4)
+    negated = torch.complex(outputs, outputs).conj().imag
+    assert negated.is_neg()
+    with torch.set_grad_enabled(gradients), running_on("native"):
+        assert relative_error(OP(negated, None)[0], -outputs.mean(0)) < 1e-6

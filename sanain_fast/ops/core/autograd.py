@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from sanain_fast._torch_private import are_batched
+from sanain_fast._torch_private import are_batched, has_no_memory, is_observed
 from sanain_fast.ops.core import flops
 from sanain_fast.ops.core.registry import LIBRARY
 from sanain_fast.ops.core.route import AnySpec
@@ -89,10 +90,21 @@ def kernel(
         flops.register(spec, pair.forward, pair.backward, multiplies)
 
     def run(call: AnySpec) -> Outputs:
-        outputs: tuple[Tensor, ...] = _Kernel.apply(pair, *call.flat())
+        skips = _can_skip_torch(call)
+        outputs = tuple(listed(forward(call))) if skips else _Kernel.apply(pair, *call.flat())
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run
+
+
+def _can_skip_torch(call: Spec) -> bool:
+    """Tell whether nothing records a kernel's call, and its tensors hold just what they show."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or is_observed():
+        return False
+    for each in call.tensors().values():
+        if type(each) not in (Tensor, Parameter) or each.is_neg() or has_no_memory(each):
+            return False
+    return True
 
 
 def _opaque(name: str, parameters: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
