@@ -5,6 +5,7 @@ which the backward pass puts the gradients over the maps that it no longer needs
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,7 +15,12 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from sanain_fast._cache import cached
-from sanain_fast._torch_private import are_batched, keeps_graph
+from sanain_fast._torch_private import (
+    are_batched,
+    count_dispatch_modes,
+    keeps_graph,
+    without_dispatch_modes,
+)
 from sanain_fast.fusion import eager, kernel_options
 from sanain_fast.fusion.backward_pass import BackwardPass
 from sanain_fast.fusion.blueprint import Blueprint, take_apart
@@ -128,12 +134,10 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         passes, (arena, *saved) = ctx.passes, ctx.saved_tensors
         seeds = [grad for grad in grads if grad is not None]
-        if torch.is_grad_enabled() or are_batched(seeds) or not all(map(kind_of, seeds)):
-            return (
-                None,
-                None,
-                *_eager_grads(passes.blueprint, saved, ctx.needs_input_grad[2:], grads),
-            )
+        needs_torch = torch.is_grad_enabled() or are_batched(seeds) or not all(map(kind_of, seeds))
+        if needs_torch or count_dispatch_modes():
+            backend, needs = "reference" if needs_torch else "native", ctx.needs_input_grad[2:]
+            return None, None, *_eager_grads(passes.blueprint, backend, saved, needs, grads)
         program, constants, made, places = passes.backward(tuple([g is not None for g in grads]))
         if keeps_graph() or arena.nbytes < program.arena_bytes:
             maps, arena = arena, _arena(passes.arena_bytes())
@@ -145,17 +149,20 @@ class _Node(torch.autograd.Function):
 
 def _eager_grads(
     blueprint: Blueprint,
+    backend: str,
     saved: Sequence[Tensor],
     needs: Sequence[bool],
     grads: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    """Run the steps again in plain PyTorch, for a second derivative or a batch of gradients."""
+    """Run the steps again op by op: for a second derivative, a batch of gradients, or a mode such
+    as `FlopCounterMode`, which then sees only the backward pass."""
     create_graph, inputs = torch.is_grad_enabled(), blueprint.inputs
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # A view gives each argument its own node, even if one is computed from another.
         arguments = [tensor.view_as(tensor) for tensor in saved[: len(needs)]]
         graph, values = blueprint.graph(arguments[inputs:]), dict(enumerate(arguments[:inputs]))
-        with backends.use_backend("reference"):
+        hidden = without_dispatch_modes() if backend == "native" else nullcontext()
+        with hidden, backends.use_backend(backend):
             for call in all_calls("eager", graph, range(inputs, len(graph.nodes)), {}):
                 values[call.stop - 1] = eager.run(call, *(values[n] for n in call.inputs))
     seeded = zip(blueprint.results, grads, strict=True)

@@ -110,7 +110,7 @@ class Method(nn.Module):
 
 class Sanain(Method):
     model: SANAIN
-    uses = (
+    uses: ClassVar[tuple[str, ...]] = (
         *("copies", "train_copies", "scaling", "init_range", "fixed_range", "zoom"),
         *("range_weight", "variance_weight", "mirrors", "label_smoothing"),
         *("frame", "frame_share", "frame_side", "frame_reach", "frame_head"),

@@ -129,5 +129,5 @@ class Augmentation:
             shift = _uniform(x, ndim) * torch.maximum((self.sides - covered) / 2, least)
         spare = (self.sides - self.cropped) / 2
         shift = (shift + spare).round() - spare  # from pixel centres to pixel centres
-        options = {"size": self.output, "antialias": self.zoom > 1, "padding": settings.fill}
-        return partial(affine_warp, matrices=from_xyz(linear, shift)[None], **options)
+        matrices, antialias = from_xyz(linear, shift)[None], self.zoom > 1
+        return lambda maps: affine_warp(maps, matrices, self.output, antialias, settings.fill)

@@ -35,7 +35,7 @@ class FrozenTrainer(Trainer):
         self, method: Method, world: World, workers: int | None, guesses: Guesses | None = None
     ) -> None:
         self.last = _LastLayer(method).to(world.device)
-        self.known: list[tuple[Split, Split]] = []
+        self.computed: list[tuple[Split, Split]] = []
         super().__init__(method, world, workers, guesses, self.last)
 
     @torch.no_grad()
@@ -56,11 +56,11 @@ class FrozenTrainer(Trainer):
         return torch.cat(world.gather(torch.cat(features)))
 
     def _inputs(self, split: Split) -> Split:
-        for samples, features in self.known:
+        for samples, features in self.computed:
             if samples is split:
                 return features
-        self.known.append((split, Split(self._computed(split), split.labels, torch.as_tensor)))
-        return self.known[-1][1]
+        self.computed.append((split, Split(self._computed(split), split.labels, torch.as_tensor)))
+        return self.computed[-1][1]
 
     def _augmented(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         return x, target

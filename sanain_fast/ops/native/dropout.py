@@ -39,7 +39,7 @@ class _Masked(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        spec = Dropout(grad, *ctx.saved_tensors, ctx.p)
+        spec = Dropout(grad, ctx.saved_tensors[0], ctx.p)
         return spec.reference() if are_batched([grad]) else run(spec), None, None
 
 

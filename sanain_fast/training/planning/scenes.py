@@ -21,7 +21,7 @@ def of_about_one_size(trials: Trials) -> bool:
     read, surveys = facts.data.preprocessing, facts.train.surveys
     if not (facts.classifies and facts.axes == 2 and surveys and read.scale):
         return False
-    area = np.median([math.prod(each.shape[:-1]) for each in surveys]) * read.scale**2
+    area = float(np.median([math.prod(each.shape[:-1]) for each in surveys])) * read.scale**2
     return area >= _COVERED * math.prod(read.size) and trials.trial(resize="each").facts.scenes
 
 

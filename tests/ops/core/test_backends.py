@@ -47,7 +47,14 @@ def test_a_training_step_runs_natively_by_default(name):
     model = sf.SANAIN(sf.models.create(name))
     with backends.record() as calls:
         model(torch.randn(2, 1, 16, 16), torch.tensor([0, 1])).loss.backward()
-    used = ("warp_conv", "steerable_conv", "field_norm_act", "copy_moments")
+    used = (
+        "_copy_scales",
+        "_loss_terms",
+        "warp_copies",
+        "steerable_conv",
+        "field_norm_act",
+        "copy_moments",
+    )
     assert set(calls) == {(op, "native") for op in used}
 
 

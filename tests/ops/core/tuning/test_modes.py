@@ -55,12 +55,13 @@ def real_kernels(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_real_kernels_pass_their_trials_in_a_training_step(real_kernels, dtype):
+def test_the_real_kernels_pass_their_trials_in_a_training_step(real_kernels, op_by_op, dtype):
     model, x = sf.SANAIN(sf.models.create("small")), torch.randn(2, 1, 16, 16)
     lowered = torch.autocast("cpu", torch.bfloat16, dtype == torch.bfloat16)
     with lowered, backends.record() as calls:
         model(x, torch.tensor([1, 2])).loss.backward()
     ran = ("warp_conv", "steerable_conv", "field_norm_act", "copy_moments")
+    ran += ("_copy_scales", "_loss_terms")
     assert set(calls) == {(op, "native") for op in ran}
 
 
