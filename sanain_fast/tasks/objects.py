@@ -5,7 +5,7 @@ borders. A row of `kept` has a sample's `soft_sums`, and then its `Matches.count
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sanain_fast.data.dataset import Data, Indices, Split
+from sanain_fast.data.dataset import Data, Split
 from sanain_fast.data.io.raster import Raster
 from sanain_fast.data.io.scales import scale_of
 from sanain_fast.data.masks.legend import UNLABELLED
 from sanain_fast.data.masks.objects import NAMES, Numbers
-from sanain_fast.data.masks.patches import MaskSplit, fill_gaps, one_hot
+from sanain_fast.data.masks.patches import MaskSplit, fill_gaps
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
 from sanain_fast.data.preprocess.whole import WholeSample
-from sanain_fast.tasks import maps, matching, measures, overlays, tiling, watershed
+from sanain_fast.tasks import maps, matching, measures, overlays, watershed
 from sanain_fast.tasks.matching import IOUS
 from sanain_fast.tasks.sections import Panels, Section, Table
 from sanain_fast.tasks.segment import Beside, Segment, loss_of, soft_sums
@@ -105,31 +105,18 @@ class Objects(Segment):
             counts.append(matching.matches(next(numbers), next(numbers), labelled.numpy()).counts())
         return torch.cat([soft_sums(outputs, target).flatten(1), outputs.new_tensor(counts)], 1)
 
-    def _assessed(
+    def _assess_whole(
         self, model: nn.Module, split: MaskSplit, index: int, device: torch.device
     ) -> Tensor:
         sample, true, classes = split.objects(index)
         levels, sums = np.empty(sample.shape, np.uint8), torch.zeros(_SUMS, dtype=torch.float64)
-        for window, outputs in tiling.cells(model.eval(), sample, device):
-            target = one_hot(torch.from_numpy(classes[window])[None].to(device), self.outputs)
+        for window, outputs, target in self._cells(model, sample, classes, device):
             sums += soft_sums(outputs[None], target).flatten().cpu()
             levels[window] = watershed.levels(outputs).cpu().numpy()
         fill_gaps(levels, sample.raster, split.read, 0)
         said, _ = self._objects(levels, math.prod(sample.zooms))
         counts = matching.matches(true, said, classes != UNLABELLED).counts()
         return torch.cat([sums, sums.new_tensor(counts)])
-
-    def assess(
-        self,
-        model: nn.Module,
-        split: Split,
-        order: int | Sequence[Indices],
-        device: torch.device,
-        workers: int | None = None,
-    ) -> Tensor:
-        assert isinstance(split, MaskSplit)
-        indices = range(len(split)) if isinstance(order, int) else np.concatenate(order)
-        return torch.stack([self._assessed(model, split, index, device) for index in indices])
 
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
         loss = loss_of(kept[:, :_SUMS].unflatten(1, (4, -1)), self.first).item()

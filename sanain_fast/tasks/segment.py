@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sanain_fast.data.dataset import Data, Indices, Split
-from sanain_fast.data.io.raster import Raster
+from sanain_fast.data.io.raster import Raster, Window
 from sanain_fast.data.masks.legend import Legend
 from sanain_fast.data.masks.patches import MaskSplit, fill_gaps, one_hot
 from sanain_fast.data.preprocess.preprocessing import Preprocessing
+from sanain_fast.data.preprocess.whole import WholeSample
 from sanain_fast.tasks import maps, overlays, tiling
 from sanain_fast.tasks.sections import Panels, Section, Table, score_cells
 from sanain_fast.tasks.task import Labels, Measure, Task, some_of
@@ -132,16 +133,30 @@ class Segment(Task):
         workers: int | None = None,
     ) -> Tensor:
         assert isinstance(split, MaskSplit)
-        kept = []
-        for index in range(len(split)) if isinstance(order, int) else np.concatenate(order):
-            sample, classes = split.whole(index)
-            true = torch.from_numpy(classes)[None].to(device)
-            sums = (
-                self.keep(outputs[None], one_hot(true[:, *window], self.outputs))
-                for window, outputs in tiling.cells(model.eval(), sample, device)
-            )
-            kept.append(torch.cat(list(sums)).cpu().double().sum(0))  # some GPUs lack float64
-        return torch.stack(kept)
+        indices = range(len(split)) if isinstance(order, int) else np.concatenate(order)
+        model.eval()
+        return torch.stack([self._assess_whole(model, split, index, device) for index in indices])
+
+    def _assess_whole(
+        self, model: nn.Module, split: MaskSplit, index: int, device: torch.device
+    ) -> Tensor:
+        """Return one sample's row of `kept`."""
+        sample, classes = split.whole(index)
+        cells = self._cells(model, sample, classes, device)
+        sums = torch.cat([self.keep(outputs[None], target) for _, outputs, target in cells])
+        return sums.cpu().double().sum(0)  # some GPUs lack float64
+
+    def _cells(
+        self,
+        model: nn.Module,
+        sample: WholeSample,
+        classes: NDArray[np.uint8],
+        device: torch.device,
+    ) -> Iterator[tuple[Window, Tensor, Tensor]]:
+        """Yield what `tiling.cells` does, and each cell's target as a batch of one."""
+        for window, outputs in tiling.cells(model, sample, device):
+            true = torch.from_numpy(classes[window])[None].to(device)
+            yield window, outputs, one_hot(true, self.outputs)
 
     def _overlaps(self, kept: Tensor) -> tuple[Tensor, Tensor]:
         """Return Dice and IoU as [samples, scored classes].
