@@ -3,6 +3,7 @@
 SANAIN_REQUIRE_NATIVE=1   make any failure to build an error
 SANAIN_CUDA=0             leave out the CUDA part even though nvcc is found
 TORCH_CUDA_ARCH_LIST      the GPUs to build for, such as "8.0;9.0+PTX"
+CXXFLAGS_avx2             further flags for one variant of the CPU kernels, or for `bindings`
 CXX, CXXFLAGS, LDFLAGS, CUDA_HOME and MAX_JOBS have their usual meanings.
 """
 
@@ -31,8 +32,11 @@ AVX2 = [FLOAT, "-mavx2", "-mfma"]
 VARIANTS = {"portable": [FLOAT], "portable_double": ["-DSANAIN_REAL=double"]}
 X86_VARIANTS = {"avx2": AVX2, "avx512": [*AVX2, *(f"-mavx512{x}" for x in ("f", "dq", "vl", "bw"))]}
 
-# On Windows, GCC does not align the stack for AVX, and yet stores vectors there as if it did.
-MINGW = ["-Wa,-muse-unaligned-vector-move", "-Wa,-mbig-obj"]
+MINGW = [
+    "-Wa,-muse-unaligned-vector-move",  # GCC takes Windows' stack for aligned to AVX's vectors
+    "-Wa,-mbig-obj",
+    "-D_USE_MATH_DEFINES",
+]
 
 ARCH_NAMES = {"Turing": "7.5", "Ampere": "8.0", "Ada": "8.9", "Hopper": "9.0", "Blackwell": "10.0"}
 
@@ -105,15 +109,16 @@ def ninja_file(module: Path, nvcc: str | None) -> str:
         objects["cuda.o"] = CSRC / "cuda/warp_copies.cu", [nvcc, "-std=c++17", "-O3", host, *codes]
         binding.append(f'-DSANAIN_CUDA="{" ".join(targets)}"')
         link += [*cuda_runtime_folders(nvcc), "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
-    objects["nanobind.o"] = home / "src/nb_combined.cpp", [*binding, "-Os"]
+    binding += ["-Os", *flags("CXXFLAGS_bindings")]
+    objects["nanobind.o"] = home / "src/nb_combined.cpp", binding
     for source in sorted(CSRC.glob("bindings/*.cpp")):
-        objects[f"binding_{source.stem}.o"] = source, [*binding, "-Os"]
+        objects[f"binding_{source.stem}.o"] = source, binding
     for source in sorted(CSRC.glob("*.cpp")):
         objects[f"{source.stem}.o"] = source, [*cxx, *openmp]
     variants = VARIANTS | X86_VARIANTS if target.startswith("x86_64") else VARIANTS
     for variant, options in variants.items():
+        command = [*cxx, f"-DSANAIN_VARIANT={variant}", *options, *flags(f"CXXFLAGS_{variant}")]
         for source in sorted(CSRC.glob("cpu/*.cpp")):
-            command = [*cxx, f"-DSANAIN_VARIANT={variant}", *options]
             objects[f"{variant}_{source.stem}.o"] = source, command
 
     def path(value: Path) -> str:

@@ -1,5 +1,7 @@
 #include "runtime.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <memory>
 #include <stdexcept>
@@ -29,6 +31,19 @@ std::vector<std::string> usable_variants() {
 const std::vector<std::string> variants = usable_variants();
 const std::string* current = &variants.front();
 bool emulating = false;
+
+struct alignas(64) Line {
+  char bytes[64];
+};
+
+// Frees a thread's scratch when it ends. On Windows, GCC runs a thread_local's destructor only
+// after it has freed the variable itself.
+const pthread_key_t scratch_key = [] {
+  pthread_key_t key;
+  if (pthread_key_create(&key, [](void* lines) { delete[] static_cast<Line*>(lines); }))
+    throw std::bad_alloc();
+  return key;
+}();
 
 }  // namespace
 
@@ -60,21 +75,19 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t
 }
 
 void* scratch(std::size_t bytes) {
-  struct alignas(64) Line {
-    char bytes[64];
-  };
-  thread_local std::unique_ptr<Line[]> memory;
   thread_local std::size_t held = 0;
+  Line* memory = static_cast<Line*>(pthread_getspecific(scratch_key));
 #ifdef __SANITIZE_ADDRESS__
   held = 0;  // an exact fit lets the sanitizer see overruns
 #endif
   if (bytes > held) {
-    memory.reset(), held = 0;
-    memory.reset(new Line[(bytes + 63) / 64]);
-    held = bytes;
-    prefer_huge_pages(memory.get(), bytes);
+    delete[] memory;
+    held = 0, pthread_setspecific(scratch_key, nullptr);  // in case the next line throws
+    memory = new Line[(bytes + 63) / 64];
+    held = bytes, pthread_setspecific(scratch_key, memory);
+    prefer_huge_pages(memory, bytes);
   }
-  return memory.get();
+  return memory;
 }
 
 }  // namespace sanain

@@ -29,7 +29,23 @@ namespace sanain {
 namespace {
 
 // How a thread rounds, and whether it takes denormal numbers for 0.
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(_WIN32)
+// MinGW's `exp` uses the x87, on which a new thread starts with another precision than the first.
+// Its <cfenv> does not restore the vector unit's modes.
+struct FloatModes {
+  unsigned vector;
+  std::uint16_t x87;
+};
+FloatModes float_modes() {
+  FloatModes modes{_mm_getcsr(), 0};
+  asm volatile("fnstcw %0" : "=m"(modes.x87));
+  return modes;
+}
+void set_float_modes(FloatModes modes) {
+  _mm_setcsr(modes.vector);
+  asm volatile("fldcw %0" : : "m"(modes.x87));
+}
+#elif defined(__x86_64__)
 using FloatModes = unsigned;  // <cfenv> would also save the x87's state, which is slow
 FloatModes float_modes() { return _mm_getcsr(); }
 void set_float_modes(FloatModes modes) { _mm_setcsr(modes); }

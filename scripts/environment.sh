@@ -29,3 +29,13 @@ enter_with_test_tools() {
     enter .venv-test --editable ".[test]"
     python -m pip install --quiet --no-deps escnn==1.0.11 e2cnn==0.2.3
 }
+
+# enter_copy FOLDER: copy the sources and tests there and change to it, so that another build can be
+# made while the usual one stays. The files keep their times, so only what has changed is compiled.
+enter_copy() {
+    mkdir -p "$1"
+    rm -rf "${1:?}"/{csrc,kernels,sanain_fast,tests}
+    cp -pr csrc kernels sanain_fast tests LICENSE README.md pyproject.toml setup.py "$1"
+    cd "$1"
+    rm -f sanain_fast/*.so
+}

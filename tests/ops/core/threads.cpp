@@ -14,7 +14,8 @@
 
 #include "cpu/simd/parallel.h"
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__SANITIZE_THREAD__)  // which allows a child no threads
+#define FORKS
 #include <sys/wait.h>
 #include <unistd.h>
 #endif
@@ -37,7 +38,7 @@ template <typename Body>
 void meet(int threads, Body body) {
   std::atomic<int> arrived{0};
   parallel_for(threads, threads, [&](int worker, Index) {
-    for (++arrived; arrived < threads;) std::this_thread::sleep_for(50us);
+    for (++arrived; arrived < threads;) std::this_thread::sleep_for(1ms);
     body(worker);
   });
 }
@@ -48,7 +49,7 @@ void several_threads_take_part() {
     meet(threads, [&](int worker) { ids.at(worker) = std::this_thread::get_id(); });
     CHECK(int(std::set(ids.begin(), ids.end()).size()) == threads);
     CHECK(ids[0] == std::this_thread::get_id());
-    std::this_thread::sleep_for(2ms);  // the helpers fall asleep
+    std::this_thread::sleep_for(5ms);  // the helpers fall asleep
   }
 }
 
@@ -73,7 +74,7 @@ void a_slow_thread_loses_its_share() {
   std::atomic<Index> done{0}, by_caller{0};
   parallel_for(64, 2, [&](int worker, Index) {
     if (worker == 0) ++by_caller;
-    while (worker == 0 && done < 62) std::this_thread::sleep_for(50us);
+    while (worker == 0 && done < 62) std::this_thread::sleep_for(1ms);
     ++done;
   });
   CHECK(done == 64 && by_caller <= 2);
@@ -103,7 +104,7 @@ void callers_may_overlap() {
   for (unsigned seed = 1; seed <= 3; ++seed)
     callers.emplace_back([&, seed] {
       meet(2, [&](int) {
-        for (++inside; inside < 6;) std::this_thread::sleep_for(50us);
+        for (++inside; inside < 6;) std::this_thread::sleep_for(1ms);
       });
       random_loops(seed);
     });
@@ -146,15 +147,15 @@ void an_exception_reaches_the_caller() {
   meet(3, [](int) {});
 }
 
+#ifdef FORKS
 void a_forked_child_has_threads() {
-#if !defined(_WIN32) && !defined(__SANITIZE_THREAD__)  // which allows the child no threads
   meet(3, [](int) {});
   if (fork() == 0) alarm(60), meet(3, [](int) {}), _exit(0);
   int status = -1;
   wait(&status);
   CHECK(status == 0);
-#endif
 }
+#endif
 
 // The program ends while this caller and its helpers are still busy.
 void the_program_may_end_during_a_loop() {
@@ -162,7 +163,7 @@ void the_program_may_end_during_a_loop() {
   std::thread([] {
     while (true) meet(3, [](int) { started = true; });
   }).detach();
-  while (!started) std::this_thread::sleep_for(50us);
+  while (!started) std::this_thread::sleep_for(1ms);
 }
 
 #define RUN(check) check(), std::puts(#check), std::fflush(stdout)
@@ -177,6 +178,8 @@ int main() {
   RUN(an_inner_loop_stays_on_its_thread);
   RUN(helpers_round_as_the_caller_does);
   RUN(an_exception_reaches_the_caller);
+#ifdef FORKS
   RUN(a_forked_child_has_threads);
+#endif
   RUN(the_program_may_end_during_a_loop);
 }
