@@ -51,7 +51,8 @@ def describe(config: Config, data: Data, trainer: Trainer) -> None:
     if value_range := config.preprocessing.value_range:
         say(f"  values from {value_range[0]:g} to {value_range[1]:g} are scaled to [0, 1]")
     say(f"task: {settings.task}")
-    say(f"model: {settings.method} on the backbone {settings.backbone}, {parameters:,} parameters")
+    around = "" if settings.method == "backbone" else f"{settings.method} on "
+    say(f"model: {around}the backbone {settings.backbone}, {parameters:,} parameters")
     if (zoom := trainer.method.zoom) > 1:
         say(f"  averaged over five copies, zoomed from {1 / zoom:.2g} to {zoom:.2g}")
     elif settings.framed:
