@@ -130,4 +130,10 @@ class Augmentation:
         spare = (self.sides - self.cropped) / 2
         shift = (shift + spare).round() - spare  # from pixel centres to pixel centres
         matrices, antialias = from_xyz(linear, shift)[None], self.zoom > 1
-        return lambda maps: affine_warp(maps, matrices, self.output, antialias, settings.fill)
+        return partial(
+            affine_warp,
+            matrices=matrices,
+            size=self.output,
+            antialias=antialias,
+            padding=settings.fill,
+        )
