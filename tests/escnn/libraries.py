@@ -42,8 +42,9 @@ def call(model, x):
 
 
 def launched(function, x):
-    """Return the result, and how often each native kernel was called for it."""
+    """Return the result, and how often each native kernel and a training chain were called."""
     with torch.profiler.profile() as profile:
         y = function(x)
     names = (event.name.partition("::")[2].strip("_") for event in profile.events())
-    return y, Counter(name.removesuffix("_native") for name in names if name.endswith("_native"))
+    kernels = Counter(name.removesuffix("_native") for name in names if name.endswith("_native"))
+    return y, kernels + Counter("chain" for event in profile.events() if event.name == "_Node")

@@ -32,7 +32,7 @@ def block(self, x):
 
 
 @pytest.mark.parametrize("filled_later", [False, True])
-def test_a_residual_block_is_three_calls(filled_later):
+def test_a_residual_block_is_its_first_convolution_and_one_chain(filled_later):
     class Block(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -46,7 +46,7 @@ def test_a_residual_block_is_three_calls(filled_later):
     apart = copy.deepcopy(model)
     y, calls = launched(model, x)
     true, true_calls = launched(lambda x: block(apart, x), x)
-    assert calls == {"steerable_conv": 1, "norm_conv": 1, "field_norm_act": 1}
+    assert calls == {"steerable_conv": 1, "chain": 1}
     assert true_calls == {"steerable_conv": 2, "field_norm_act": 2}
     assert type(y) is nn.GeometricTensor and relative_error(y.tensor, true.tensor) < 1e-5
     for each in y, true:
@@ -121,6 +121,11 @@ def test_a_subclass_keeps_its_forward_in_a_sequence():
 def test_a_sequence_fuses_by_itself():
     model = nn.SequentialModule(*layers(), nn.ReLU(FIELDS), nn.PointwiseMaxPool(FIELDS, 2))
     _, calls = launched(model, FIELDS(torch.randn(4, 12, 16, 16)))
+    assert calls == {"steerable_conv": 1, "chain": 1}
+
+
+def test_without_chains_a_residual_block_is_three_calls(op_by_op):
+    _, calls = launched(Model(block), torch.randn(4, 12, 16, 16))
     assert calls == {"steerable_conv": 1, "norm_conv": 1, "field_norm_act": 1}
 
 
