@@ -39,13 +39,6 @@ def first(name: str, originals: Path, **counts: int) -> Arrays:
     return {key: values[: counts[key[2:]]] for key, values in whole.items()}
 
 
-def plain(originals: Path, train: int, val: int, test: int) -> Arrays:
-    """Take MNIST's first digits as they are."""
-    whole = _read("mnist", originals)
-    tests = _cut(whole["x_test"], whole["y_test"], test=test)
-    return _cut(whole["x_train"], whole["y_train"], train=train, val=val) | tests
-
-
 def upright(originals: Path) -> Arrays:
     """Centre MNIST's training digits in 40×40. Only the test split is affNIST-style."""
     whole = _read("mnist", originals)

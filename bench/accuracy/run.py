@@ -14,7 +14,9 @@ import torch
 from cpuinfo import get_cpu_info
 
 from bench.accuracy import baselines, datasets, record
+from bench.accuracy.costs import costs
 from bench.accuracy.distortion import distorted_error, invariance_in_frame
+from bench.accuracy.errors import one_copy_error, six_nine_error
 from bench.accuracy.studies import STUDIES, Study
 from sanain_fast.ops.core import extension
 from sanain_fast.runs import run_folder
@@ -65,6 +67,10 @@ def _measure(study: Study, flags: str, data: str, folder: Path) -> record.Row:
         more["invariance_in_frame"] = invariance_in_frame(folder, study.probes)
     if study.distorted:
         more["distorted_error"] = distorted_error(folder)
+    if more.get("zoom", 1) > 1:
+        more["one_copy_error"] = one_copy_error(folder)
+    if study.paper:
+        more |= costs(folder) | {"six_nine_error": six_nine_error(folder)}
     found = json.loads(metrics.read_text())
     return {
         **{name: found[name] for name in _FIGURES if name in found},

@@ -13,7 +13,7 @@ class Study:
         rows: each row's own flags, by its name. {data} stands for the data set's path.
         threads: of each run. Runs with one thread go two at a time.
         probes: how many test samples the invariance error is measured on.
-        paper: whether it follows `--recipe paper`, and not the defaults.
+        paper: whether it follows `--recipe paper` on digits, and not the defaults.
         distorted: whether it is also tested under affine maps.
     """
 
@@ -38,8 +38,27 @@ _by_default = partial(Study, threads=2, paper=False)
 _on_eurosat = partial(_by_default, "eurosat-1k", distorted=True)
 _compared = partial(_by_default, rows=_BESIDE_BACKBONE)
 _UNAUGMENTED = "--minutes 10 --augment 0"  # as the published protocols ask
+_NARROW = "--backbone small --group SO2 --width 0.5 --epochs 10"
+_TERMS = {
+    "SANAIN": "",
+    "without the variance term": "--variance-weight 0",
+    "without the range term": "--range-weight 0",
+    "without both": "--variance-weight 0 --range-weight 0",
+    "the backbone alone": "--method backbone",
+    "`--method stretched-conv`": "--method stretched-conv",
+    "SANAIN with `--pose learned`": "--pose learned",
+}
+_PLAIN_RATE = "--learning-rate 0.003"
+_PEERS = {
+    "Augerino, 2 copies": f"--method augerino-averaged --copies 2 {_PLAIN_RATE}",
+    "Augerino, 4 copies": f"--method augerino-averaged --copies 4 {_PLAIN_RATE}",
+    "Lila, 2 copies": f"--method lila --copies 2 --burn-in 2 --tune-samples 32 {_PLAIN_RATE}",
+    "CNN with augmentation": f"--method cnn {_PLAIN_RATE}",
+}
 
 STUDIES = {
+    "paper-terms": Study("affnist-2k", f"{_NARROW} --learning-rate 0.01", _TERMS, seeds=2),
+    "paper-peers": Study("affnist-2k", _NARROW, _PEERS),
     "any-pose": _compared("affnist", "--minutes 5 --pose any", probes=250),
     "sim2mnist-style": _compared("sim2mnist", "--minutes 10"),
     "sim2mnist-clutter": _compared("sim2mnist-clutter", "--minutes 10"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from statistics import mean, stdev
 
-from bench.accuracy import record
+from bench.accuracy import figure2, record
 from bench.accuracy.record import Row
 from bench.accuracy.studies import STUDIES
 from bench.pages import ROOT, fill, markdown
@@ -35,6 +35,18 @@ _VOLUMES = {"vessels": "**our {}**, 5 minutes", "vessels-baselines": "{}, 5 minu
 _DIGITS = {"digits": "embedded digits", "affnist-style": "affNIST-style, `--minutes 60`"}
 _OBJECTS = ("nuclei", "balls")
 _KINDS = ("translation", "rotation", "uniaxial scale", "isotropic scale", "shear", "affine")
+# The paper's test errors on affNIST, from its tables 4, 9 and 10.
+_PAPER = {
+    "SANAIN": "0.56",
+    "without the variance term": "0.86",
+    "without the range term": "1.01",
+    "without both": "1.34",
+    "the backbone alone": "1.01",
+    "Augerino, 2 copies": "1.27",
+    "Augerino, 4 copies": "0.95",
+    "Lila, 2 copies": "1.13",
+    "CNN with augmentation": "1.65",
+}
 
 Column = Callable[[list[Row]], str]
 
@@ -110,6 +122,8 @@ def _affine(runs: list[Row]) -> str:
         ours, alone = _rows(name, runs).values()
         errors = (_figure("test_error")(group) for group in (ours, alone))
         chosen = ", ".join(sorted({_choice(run) for run in ours}))
+        if alike := [run["one_copy_error"] for run in ours if "one_copy_error" in run]:
+            chosen += f"; {_spread(alike, 2)} with one copy"
         seeds = str(len(ours)) if ours else ""
         lines.append([title, f"`{STUDIES[name].flags}`", seeds, *errors, chosen, published])
     return markdown(*lines)
@@ -119,6 +133,32 @@ def _invariances(name: str, runs: list[Row]) -> str:
     columns = {kind: _invariance(kind) for kind in _KINDS}
     columns["affine, within the image"] = _figure("invariance_in_frame", 3)
     return _table(_rows(name, runs), columns | {"test error, %": _figure("test_error")})
+
+
+def _figure2(runs: list[Row]) -> str:
+    own = [run for run in runs if run["study"] == figure2.STUDY]
+    rows = {row: [run for run in own if run["row"] == row] for row in figure2.ROWS}
+    kinds = "none", "rotation", "turned stretch", "affine"
+    columns = {kind: _invariance(kind) for kind in kinds}
+    return _table(rows, columns | {"test error, %": _figure("test_error", 1)})
+
+
+def _learned_range(runs: list[Row]) -> str:
+    ends = [run["learned"]["scale_max"] for run in runs if "scale_max" in run["learned"]]
+    return f"{mean(ends):.2f}" if ends else ""
+
+
+def _methods(runs: list[Row]) -> str:
+    columns: dict[str, Column] = {
+        "seeds": lambda group: str(len(group)),
+        "test error, %": _figure("test_error", 1),
+        "of which 6 and 9": lambda group: f"{mean(run['six_nine_error'] for run in group):.1f}",
+        "paper, %": lambda group: _PAPER.get(group[0]["row"], ""),
+        "range": _learned_range,
+        "step, ms": _mean_of("step_ms"),
+        "prediction, ms": _mean_of("inference_ms"),
+    }
+    return _table(_rows("paper-terms", runs) | _rows("paper-peers", runs), columns)
 
 
 def _objects(runs: list[Row]) -> str:
@@ -149,6 +189,8 @@ def tables(runs: list[Row]) -> dict[str, str]:
         "unlabelled": _beside(runs, {"few-labels": "{}"}),
         "all-digits": _beside(runs, _DIGITS),
         "objects": _objects(runs),
+        "figure2": _figure2(runs),
+        "methods": _methods(runs),
     }
 
 
