@@ -110,7 +110,8 @@ def test_a_volume_is_described_in_millimetres():
 @pytest.mark.full
 @pytest.mark.parametrize("form", ["torch", "onnx"])
 def test_it_exports(run, tmp_path, form):
-    succeeds("export", run, "--format", form, "--out", path := tmp_path / run_folder.EXPORTS[form])
+    succeeds("export", run, "--format", form, "--out", tmp_path)
+    path = tmp_path / run_folder.EXPORTS[form]
     x = run_folder.read_config(run).split("test")[0].batch(np.arange(3))[0]
     if form == "torch":
         found = torch.export.load(path).module()(x)
@@ -118,6 +119,15 @@ def test_it_exports(run, tmp_path, form):
         session = pytest.importorskip("onnxruntime").InferenceSession(path)
         found = torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
     assert_close(found, sf.load(run)(x), rtol=1e-2, atol=1e-2)
+
+
+def test_init_keeps_the_frame_of_a_run_that_followed_a_recipe(tmp_path, no_reports):
+    flags = "--data", write_npz(tmp_path / "d.npz"), "--epochs", 1, *QUICK
+    framed = "--recipe", "paper", "--width", 0.25, "--frame", "size", "--frame-side", 8
+    succeeds("train", *flags, *framed, "--out", tmp_path / "first")
+    succeeds("train", *flags, "--init", tmp_path / "first", "--out", tmp_path / "second")
+    first, second = (sf.load(tmp_path / name).frame for name in ("first", "second"))
+    assert (second.share, second.side, second.reach) == (0, 8, first.reach)
 
 
 def test_a_number_is_not_learned_in_a_frame(tmp_path):

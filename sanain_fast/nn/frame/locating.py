@@ -124,7 +124,7 @@ def _ink(strengths: Tensor) -> Tensor:
     axes = tuple(range(1, strengths.ndim))
     shares = strengths / strengths.amax(axes, keepdim=True).clamp_min(1e-12)
     noise = _at_corners(shares[:, None]).mean(2).reshape(-1, *[1] * len(axes))
-    return ((shares - (_NOISE * noise).clamp(_FAINT, 0.5)) / _FULL).clamp(1e-9, 1)
+    return ((shares - (_NOISE * noise).clamp(_FAINT, 0.5)) / _FULL).clamp(1e-9, 1.0)
 
 
 def _moments(weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -28,9 +28,9 @@ def _frame(facts: Facts, frame: str) -> Choices:
         yield "frame_reach", REACH[facts.axes], "that keeps most objects whole"
 
 
-def _grid(facts: Facts, framed: bool, frame_reach: float) -> Choices:
+def _grid(facts: Facts, framed: bool, frame_reach: float | None) -> Choices:
     if framed:
-        side = facts.objects.side(frame_reach)
+        side = facts.objects.side(frame_reach or REACH[facts.axes])  # --init may give none
         yield "frame_side", side, "the grid keeps half of a large object's detail"
 
 

@@ -128,7 +128,7 @@ def test_real_trials_find_the_frame_for_small_objects(tmp_path):
 def test_real_trials_refuse_a_frame_that_drops_what_tells_the_class(tmp_path):
     """The class is whether a far corner holds a dot."""
     rng, y = np.random.default_rng(0), np.arange(200) % 2
-    x = np.array([blob(rng, 40, rng.uniform(-10, -6, 2), rng.uniform(2, 3.5)) for _ in y])
-    x[y == 1, 31:33, 31:33] = 1
+    x = np.array([blob(rng, 40, rng.uniform(-12, -4, 2), rng.uniform(1.5, 3.5)) for _ in y])
+    x[y == 1, 33:35, 33:35] = 0.6
     settings, said = planned(tmp_path, x, y, pose="any")
-    assert settings.frame == "none", said
+    assert settings.frame == "none" and "with it, and" in said, said
