@@ -21,7 +21,8 @@ PARTS = {
     "matrix products": r"multiply_block|add_tile_dots",
     "stencils and transforms": r"Filter::|RowMaker|LoopedRows|SparseSums|/perf-\d+\.map",
     "reading and writing tiles": (
-        r"Convolution::|Stage|Slab::|Matrices::|Gradient::|Output::|Piece(Pool|Sums)|Prefetcher"
+        r"Convolution::|Stage|Slab::|Matrices::|Gradient::|Output::|PiecePool|Prefetcher"
+        r"|(Piece|Tile|Running)Sums"
     ),
     "waiting": r"libgomp|thread_pool",
     "other kernels": r"_native\.",
