@@ -63,7 +63,7 @@ def test_validation_has_the_steps_precision_and_the_backends_are_the_steps(
     flags = "--epochs", 1, "--width", 0.2, "--augment", 1, *QUICK  # which leaves nothing to a trial
     succeeds("train", "--data", data, "--out", run, *flags)
     assert lowered == [True, False, False]  # the test split is scored as `eval` scores it
-    assert json.loads((run / "metrics.json").read_text())["backends"]["warp_conv"] == "native"
+    assert json.loads((run / "metrics.json").read_text())["backends"]["steerable_conv"] == "native"
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
