@@ -178,6 +178,14 @@ class Task(ABC):
     def scores(self, kept: Tensor, labels: Labels) -> dict[str, float]:
         """Return the `measure`, "loss" and any other numbers for the history and the metrics."""
 
+    def sample_losses(self, kept: Tensor, labels: Labels) -> Tensor:
+        """Return each sample's own loss, by which the command's trials are compared."""
+        if type(self).keep is Task.keep:  # the outputs, whose loss is quicker than all the scores
+            pairs = zip(kept.split(1), torch.as_tensor(labels).split(1), strict=True)
+            return torch.stack([self.loss(*pair) for pair in pairs]).double()
+        scores = (self.scores(kept[i : i + 1], labels[i : i + 1]) for i in range(len(kept)))
+        return torch.tensor([each["loss"] for each in scores], dtype=torch.float64)
+
     def details(self, kept: Tensor, labels: Labels) -> dict[str, Any]:
         """Return what `eval` prints, and the metrics hold, beyond the scores."""
         return {}

@@ -62,7 +62,7 @@ def test_augmentation_stays_within_its_reach(tmp_path, monkeypatch):
     monkeypatch.setattr(augment, "shifted", lambda x, offsets: seen.append(offsets) or x)
     flags = ("--data", write_npz(tmp_path / "a.npz", 40), "--backbone", "net-k", *QUICK)
     succeeds("train", *flags, "--max-shift", 2, "--epochs", 2, "--out", tmp_path / "run")
-    assert len(seen) == 8  # the training steps alone
+    assert len(torch.cat(seen)) == 2 * 32  # the training samples alone
     assert torch.cat(seen).unique().tolist() == [-2, -1, 0, 1, 2]
 
 

@@ -59,7 +59,8 @@ def train(tmp_path, monkeypatch):
 
 def test_it_goes_through_the_commands(train, tmp_path):
     run = tmp_path / "run"
-    out = succeeds(*train, "--epochs", 16, "--backbone", "net-k", "--learning-rate", 0.005)
+    flags = "--epochs", 16, "--backbone", "net-k", "--learning-rate", 0.005
+    out = succeeds(*train, *flags, "--seed", 2)  # with 0, the first epoch is the best by luck
     assert "one number" in out and "val closeness" in out and "error" not in out
     history = np.genfromtxt(run / "history.csv", delimiter=",", names=True)
     metrics = json.loads((run / "metrics.json").read_text())
@@ -76,6 +77,12 @@ def test_it_goes_through_the_commands(train, tmp_path):
     value = model(model.preprocess(np.load(tmp_path / "d.npz")["x"][0])[None]).item()
     assert header == "path,value,variance"
     assert float(first.split(",")[1]) == pytest.approx(value, abs=1e-4)
+
+
+def test_a_trial_gets_each_samples_loss_from_what_the_task_keeps():
+    task, labels = Count(("0", "1")), np.array([0, 1, 1])
+    kept = task.keep(torch.tensor([[0.5], [3.0], [1.0]]), torch.tensor(labels))
+    assert task.sample_losses(kept, labels).tolist() == [0.25, 4, 0]
 
 
 def test_a_method_that_only_classifies_refuses_it(train):

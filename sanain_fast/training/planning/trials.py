@@ -90,9 +90,7 @@ class Trial:
 
     @cached_property
     def _losses(self) -> Tensor:
-        outputs, labels = self.trainer.outputs(self.val), torch.as_tensor(self.val.labels)
-        pairs = zip(outputs.split(1), labels.split(1), strict=True)
-        return torch.stack([self.task.loss(*pair) for pair in pairs]).double()
+        return self.task.sample_losses(self.trainer.outputs(self.val), self.val.labels)
 
     def corner_auc(self) -> float:
         """Return how well one corner of a sample tells its class from the most similar one.
