@@ -35,7 +35,8 @@ class Arrays {
 
   // For a first array that may have no spatial axes.
   static Arrays numbers(const Array& lead) {
-    if (!lead.is_valid() || lead.ndim() < 2) throw nb::type_error("expected [batch, channels, ...]");
+    if (!lead.is_valid() || lead.ndim() < 2)
+      throw nb::type_error("expected an array with a batch and channels");
     return Arrays(lead.dtype() == nb::dtype<double>() ? nb::dtype<double>() : nb::dtype<float>());
   }
 

@@ -23,8 +23,9 @@ LossTerms loss_call(const Arrays& data, const Array& logits, const Array& target
 // Calls body(a function that gives the one number of an array), in the call's type.
 template <typename Body>
 void with_numbers(const Arrays& data, Body body) {
-  if (data.doubles()) body([&](const Array& a) -> double& { return *static_cast<double*>(data(a)); });
-  else body([&](const Array& a) -> float& { return *static_cast<float*>(data(a)); });
+  if (data.doubles())
+    return body([&](const Array& a) -> double& { return *static_cast<double*>(data(a)); });
+  body([&](const Array& a) -> float& { return *static_cast<float*>(data(a)); });
 }
 
 void terms(Array logits, Array target, Index ignored, double range_weight, double variance_weight,

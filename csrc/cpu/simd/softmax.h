@@ -13,7 +13,7 @@ class Softmax {
     Vec peaks = splat(-INFINITY), totals{};
     for_vectors(length, [&](Index i, int n) {
       const Vec v = logits(i, n);
-      peaks = first_lanes(n) & (v > peaks) ? v : peaks;
+      peaks = (first_lanes(n) & (v > peaks)) ? v : peaks;
     });
     for (int lane = 0; lane < kLanes; ++lane) peak_ = std::max(peak_, peaks[lane]);
     for_vectors(length, [&](Index i, int n) {
