@@ -95,7 +95,7 @@ def test_segment(capsys):
 def test_network(patches, capsys):
     with backends.record() as calls:
         names = follow("docs/tutorials/network.md")
-    assert calls["warp_conv", "native"]
+    assert calls["warp_copies", "native"] and calls["steerable_conv", "native"]
     assert capsys.readouterr().out.count("accuracy 100.0%") == 4
     names["model"].load_state_dict(torch.load("network.pt"))
 

@@ -114,6 +114,7 @@ def main() -> int:
     except KeyboardInterrupt:
         print("Interrupted. `--resume` runs the jobs that are left.", flush=True)
     write(results, path)
+    results = read(path)  # with the record's rounding, so that it gives the same pages again
 
     summary = markdown(*tables.summary(results)).replace("**", "")
     print(f"\n{summary}\n\n{report.conditions(results)}\nEvery round is in {path}.")

@@ -53,7 +53,7 @@ def test_a_trained_convolution_is_equivariant_on_the_harmonic_route(name):
             optimizer.step()
         assert conv.bias.abs().min() > 0
         drawn.assert_equivariant(conv, x, name)
-    assert {title for _, title in calls} == {"harmonic (native)"}
+    assert {title for op, title in calls if op != "affine_warp"} == {"harmonic (native)"}
 
 
 @pytest.mark.parametrize("name", ["O2", "SO3", "SO2z"])
