@@ -11,14 +11,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from cpuinfo import get_cpu_info
 
+from bench import processor
 from bench.accuracy import baselines, datasets, record
 from bench.accuracy.costs import costs
 from bench.accuracy.distortion import distorted_error, invariance_in_frame
 from bench.accuracy.errors import one_copy_error, six_nine_error
 from bench.accuracy.studies import STUDIES, Study
-from sanain_fast.ops.core import extension
 from sanain_fast.runs import run_folder
 
 _CORES = 2
@@ -30,7 +29,7 @@ _FIGURES = (
 
 
 def hardware() -> str:
-    return f"{get_cpu_info()['brand_raw']} ({extension.describe().split(',')[0]})"
+    return f"{processor.name()} ({processor.kernels()})"
 
 
 def _command(study: Study, *arguments: object) -> None:

@@ -117,15 +117,17 @@ def _choice(run: Row) -> str:
 
 
 def _affine(runs: list[Row]) -> str:
-    lines = [["", "flags", "seeds", "default, %", "backbone alone, %", "it chose", "published, %"]]
+    measured = "seeds", "default, %", "backbone alone, %", "CPU time of each, s"
+    lines = [["", "flags", *measured, "the default chose", "published, %"]]
     for name, (title, published) in _AFFINE.items():
-        ours, alone = _rows(name, runs).values()
-        errors = (_figure("test_error")(group) for group in (ours, alone))
+        ours, alone = groups = _rows(name, runs).values()
+        errors = (_figure("test_error")(group) for group in groups)
+        times = " and ".join(_mean_of("cpu_seconds")(group) for group in groups if group)
         chosen = ", ".join(sorted({_choice(run) for run in ours}))
         if alike := [run["one_copy_error"] for run in ours if "one_copy_error" in run]:
             chosen += f"; {_spread(alike, 2)} with one copy"
         seeds = str(len(ours)) if ours else ""
-        lines.append([title, f"`{STUDIES[name].flags}`", seeds, *errors, chosen, published])
+        lines.append([title, f"`{STUDIES[name].flags}`", seeds, *errors, times, chosen, published])
     return markdown(*lines)
 
 

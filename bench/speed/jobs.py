@@ -1,22 +1,19 @@
 """The benchmark's jobs. Each is named PART:CASE, and runs in a process of its own."""
 
 import os
-import platform
-import re
 import warnings
 from collections.abc import Collection
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
 import torch
 
+from bench import processor
 from bench.speed.results import Result
 from bench.speed.turns import Pace
 from bench.speed.workloads import DEFAULTS, DEVICE, HAS_ESCNN, WORKLOADS
-from sanain_fast.ops.core import extension
 
 NINE = [*WORKLOADS, *DEFAULTS]
 FIVE = ["sim2mnist", *DEFAULTS]
@@ -86,11 +83,7 @@ def machine(pace: Pace) -> Result:
     if DEVICE == "cuda":
         device, peers = torch.cuda.get_device_name(), ["escnn"]
     else:
-        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        kernels = extension.describe().split(",")[0]
-        device = (
-            f"{(names or [platform.machine()])[0]} ({kernels}, {torch.get_num_threads()} threads)"
-        )
+        device = f"{processor.name()} ({processor.kernels()}, {torch.get_num_threads()} threads)"
         peers = ["escnn", "e2cnn", "onnxruntime", "openvino"]
     found = (f"{name} {version(name)}" if find_spec(name) else f"no {name}" for name in peers)
     versions = ", ".join([f"torch {torch.__version__}", *found])
