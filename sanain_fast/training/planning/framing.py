@@ -69,6 +69,17 @@ def _framed(trials: Trials) -> Trial:
     return headed if Verdict(bare, headed).clear else bare
 
 
+def _learned_enough(trials: Trials, framed: Trial, gain: Verdict) -> bool:
+    """Trials that learned little differ by their seeds alone, so such a lead must come twice."""
+    left = gain.after / _blind_loss(framed)
+    if left < _LEARNED_WELL:
+        return True
+    if left >= _LEARNED or not gain.beyond_chance:
+        return False
+    seed = framed.settings.seed + 1
+    return Verdict(trials.trial().with_seed(seed), framed.with_seed(seed)).beyond_chance
+
+
 def frame(trials: Trials) -> Choices:
     """On an empty ground, the frame stands unless it loses. On any other, it must win clearly."""
     if (reason := _against(trials)) is not None:
@@ -78,7 +89,7 @@ def frame(trials: Trials) -> Choices:
     plain, framed = trials.trial(), _framed(trials)
     gain, loss = Verdict(plain, framed), Verdict(framed, plain)
     found = f"a trial's loss was {gain.after:.3g} with it, and {gain.before:.3g} without"
-    if gain.after >= (_LEARNED if gain.beyond_chance else _LEARNED_WELL) * _blind_loss(framed):
+    if not _learned_enough(trials, framed, gain):
         yield "frame", "none", f"no trial learned enough to show its worth; {found}"
     elif gain.clear or (trials.facts.on_empty_ground and not loss.beyond_chance):
         yield "frame", "affine", f"each sample shows one object; {found}"

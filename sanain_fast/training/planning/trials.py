@@ -69,6 +69,9 @@ class Trial:
         self.train, self.val = splits["train"], splits["val"]
         self.shape, self.task = facts.shape, facts.task
 
+    def with_seed(self, seed: int) -> "Trial":
+        return Trial(replace(self.settings, seed=seed), self.facts, self.world, self.run_steps)
+
     @cached_property
     def trainer(self) -> Trainer:
         small, world = _small(self.settings, self.shape), self.world

@@ -49,6 +49,14 @@ def test_on_an_empty_ground_the_frame_stands_unless_it_loses(
     assert settings.copies == (3 if settings.framed else 2) and not settings.frame_head
 
 
+@pytest.mark.parametrize(("framed", "chosen"), [(0.54, "none"), (0.4, "affine")])
+def test_a_trial_that_learned_little_must_lead_with_a_second_seed(
+    tmp_path, monkeypatch, framed, chosen
+):
+    rigged(monkeypatch, lambda settings: framed if settings.framed and settings.seed == 0 else 0.65)
+    assert planned(tmp_path, *rings())[0].frame == chosen
+
+
 @pytest.mark.parametrize(("framed", "chosen"), [(0.2, "affine"), (0.38, "none")])
 def test_on_a_noisy_ground_it_must_win_clearly(tmp_path, monkeypatch, framed, chosen):
     rigged(monkeypatch, lambda settings: framed if settings.framed else 0.4)
