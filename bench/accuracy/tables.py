@@ -120,7 +120,7 @@ def _affine(runs: list[Row]) -> str:
     measured = "seeds", "default, %", "backbone alone, %", "CPU time of each, s"
     lines = [["", "flags", *measured, "the default chose", "published, %"]]
     for name, (title, published) in _AFFINE.items():
-        ours, alone = groups = _rows(name, runs).values()
+        ours, _ = groups = _rows(name, runs).values()
         errors = (_figure("test_error")(group) for group in groups)
         times = " and ".join(_mean_of("cpu_seconds")(group) for group in groups if group)
         chosen = ", ".join(sorted({_choice(run) for run in ours}))
