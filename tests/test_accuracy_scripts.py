@@ -19,9 +19,8 @@ def test_an_unknown_row_is_refused_before_any_data_is_read(tmp_path):
 
 
 def test_the_manual_shows_the_runs_on_record(tmp_path):
-    for folder in ("bench", "docs"):
+    for folder in ("bench", "docs", "tests"):  # the bench takes its balls from the tests
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    (tmp_path / "tests").symlink_to(ROOT / "tests")  # the bench takes its generated balls from here
     page = tmp_path / "docs/results.md"
     shown = page.read_text()
     assert "| published, % |" in shown
