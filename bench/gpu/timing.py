@@ -1,13 +1,12 @@
 """Check or time one workload, and add the rows to a file. gpu_check.py runs it.
 
-A time is that of the forward and backward pass, as the 20th, 50th and 80th percentile in ms.
+A time is that of the forward and backward pass.
 float32 uses TF32 in convolutions, as torch does by default.
 """
 
 import argparse
 import json
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,12 +16,24 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import sanain_fast as sf
+from bench.gpu import published
+from bench.gpu.clock import (
+    DEVICE,
+    GPU,
+    Row,
+    Turns,
+    attempt,
+    described,
+    in_turns,
+    milliseconds,
+    timings,
+    trials_noted,
+)
 from bench.speed.workloads import WORKLOADS, ChannelsLast, input_shape
 from sanain_fast.cli import _diagnosis as diagnosis
 from sanain_fast.nn import FieldType, SteerableConv
@@ -36,61 +47,19 @@ from sanain_fast.reference.steerable_conv import expand_filter
 INPUTS = {name: input_shape(name, "cuda") for name in WORKLOADS} | {"tiny": (1, 1, 3, 3)}
 # Layers wider than the workloads', as (fields, kernel size, batch and size).
 WIDE = [
+    (FieldType("C8", 16), 3, (64, 32, 32)),
+    (FieldType("C8", 32), 3, (64, 32, 32)),
+    (FieldType("C8", 36), 3, (128, 16, 16)),
+    (FieldType("C8", 64), 3, (64, 32, 32)),
     (FieldType("C8", 128), 3, (64, 32, 32)),
+    (FieldType("C8", 192), 3, (32, 7, 7)),
+    (FieldType("C4", 64), 3, (64, 32, 32)),
     (FieldType("C8", 64), 5, (64, 32, 32)),
     (FieldType("C8", 512), 1, (64, 16, 16)),
     (FieldType("SO2", 64, max_frequency=3), 5, (64, 32, 32)),
     (FieldType("O", 32), 3, (8, 16, 16, 16)),
 ]
-GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda" if GPU else "cpu")
 LOWEST = diagnosis.settings()[-1][1]  # the type that training uses
-
-Row = dict[str, Any]
-
-
-def milliseconds(work: Callable[[], Any], calls: int = 1) -> float:
-    wait = torch.get_device_module(DEVICE).synchronize
-    wait()
-    start = time.perf_counter()
-    for _ in range(calls):
-        work()
-    wait()
-    return 1e3 * (time.perf_counter() - start) / calls
-
-
-def percentiles(work: Callable[[], Any]) -> list[float]:
-    calls = max(1, min(20, round(10 / milliseconds(work)))) if GPU else 1
-    samples = [milliseconds(work, calls) for _ in range(9 if GPU else 1)]
-    return np.percentile(samples, [20, 50, 80]).round(4).tolist()
-
-
-def replay(work: Callable[[], Any]) -> Callable[[], None]:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        work()
-    with torch.cuda.graph(graph, stream=stream):
-        work()
-    return graph.replay
-
-
-def timings(work: Callable[[], Any], peer: bool = False) -> Row:
-    """Time work that has already run once, eagerly and as a CUDA graph. A peer may refuse one."""
-    if not GPU:
-        return {"eager_ms": percentiles(work)}
-    torch.cuda.reset_peak_memory_stats()
-    row = {"eager_ms": percentiles(work), "peak_mib": torch.cuda.max_memory_allocated() >> 20}
-    graphed = attempt(lambda: {"graph_ms": percentiles(replay(work))})
-    return row | ({"no_graph": graphed["fault"]} if peer and "fault" in graphed else graphed)
-
-
-def attempt(measure: Callable[[], Row]) -> Row:
-    """One failure should not cost the other rows."""
-    try:
-        return measure()
-    except Exception as error:
-        return {"fault": f"{type(error).__name__}: {error}"[:2000]}
 
 
 class Step:
@@ -172,10 +141,6 @@ def distinct_calls(work: Callable[[], Any]) -> list[tuple[list[Route], Trial]]:
     return list(calls.values())
 
 
-def described(spec: Spec) -> list[Any]:
-    return [list(arg.shape) if isinstance(arg, Tensor) else arg for arg in spec.flat()]
-
-
 def cudnn_alone(trial: Trial) -> Row:
     """The convolution without the expansion of its filter: no dense route can be faster."""
     spec = trial.spec
@@ -200,14 +165,17 @@ def candidate(route: Route, trial: Trial, expected: Any) -> Row:
     return row if "fault" in row else timings(partial(trial.run_between_layers, route.run))
 
 
+def on_two_samples(name: str, dtype: torch.dtype, net: str = "ours") -> Callable[[], Any]:
+    if name in CALLS:
+        return partial(CALLS[name], dtype, 2)
+    step = Step(name, dtype, net)
+    step.x, step.target, step.eps = step.x[:2], step.target[:2], step.eps[:, :2]
+    return step
+
+
 def check_routes(name: str, dtype: torch.dtype) -> Iterator[Row]:
     """Compare every route that can run with the reference, on two samples of each call."""
-    if name in CALLS:
-        work: Callable[[], Any] = partial(CALLS[name], dtype, 2)
-    else:
-        work = step = Step(name, dtype)
-        step.x, step.target, step.eps = step.x[:2], step.target[:2], step.eps[:, :2]
-    for (*kernels, reference), trial in distinct_calls(work):
+    for (*kernels, reference), trial in distinct_calls(on_two_samples(name, dtype)):
         expected = trial.expected(reference.run)
         for route in kernels:
             if not route.obstacle(trial.spec):
@@ -219,7 +187,9 @@ def check_routes(name: str, dtype: torch.dtype) -> Iterator[Row]:
                 )
 
 
-def time_ops(name: str, dtype: torch.dtype) -> Iterator[Row]:
+def time_ops(name: str, dtype: torch.dtype, turns: Turns) -> Iterator[Row]:
+    list(check_routes(name, dtype))
+    turns.alone()
     work = partial(CALLS[name], dtype) if name in CALLS else Step(name, dtype)
     for routes, trial in distinct_calls(work):
         call = {"op": trial.spec.op, "arguments": described(trial.spec)}
@@ -244,18 +214,22 @@ def outcome(step: Step) -> Row:
 
 
 def whole_step(step: Step, peer: bool = False) -> Row:
-    first = milliseconds(step)
+    with trials_noted() as trials:
+        first = milliseconds(step)
     with backends.record(routes=True) as calls:
         found = outcome(step)
     return {
         "first_step_s": round(first / 1e3, 2),
+        "trials": trials,
         **found,
         "calls": {" on ".join(key): count for key, count in calls.items()},
         **timings(step, peer),
     }
 
 
-def time_ours(name: str, dtype: torch.dtype) -> Iterator[Row]:
+def time_ours(name: str, dtype: torch.dtype, turns: Turns) -> Iterator[Row]:
+    attempt(on_two_samples(name, dtype))
+    turns.alone()
     with sf.use_backend("reference"):
         reference = attempt(partial(whole_step, Step(name, dtype)))
     yield {"net": "reference"} | reference
@@ -272,7 +246,7 @@ def graphed_step(step: Step, eager: Row) -> Row:
         warnings.filterwarnings("error", "graphed")
         for _ in range(6):
             step()
-    return departure(outcome(step), eager) or {"graphed_ms": percentiles(step)}
+    return departure(outcome(step), eager) or in_turns(graphed=step)
 
 
 def departure(row: Row, reference: Row) -> Row:
@@ -284,7 +258,7 @@ def departure(row: Row, reference: Row) -> Row:
     return {}
 
 
-def time_peer(net: str, name: str, dtype: torch.dtype) -> Iterator[Row]:
+def time_peer(net: str, name: str, dtype: torch.dtype, turns: Turns) -> Iterator[Row]:
     """escnn has our architecture. The dense net has free channels, and is compiled."""
     if net == "escnn" and not find_spec("escnn"):
         yield {"net": net, "skipped": "escnn is not installed"}
@@ -293,30 +267,35 @@ def time_peer(net: str, name: str, dtype: torch.dtype) -> Iterator[Row]:
     if net == "dense":
         step.call = torch.compile(step.model, backend="inductor" if GPU else "eager")
     with sf.use_backend("reference"):  # for the stretch and the moments around it
+        attempt(step)
+        step.model.zero_grad()
+        turns.alone()
         yield {"net": net} | attempt(partial(whole_step, step, peer=True))
 
 
 def main() -> int:
-    stages = {"routes": check_routes, "ops": time_ops, "ours": time_ours}
+    stages = {"ops": time_ops, "ours": time_ours}
     stages |= {net: partial(time_peer, net) for net in ("escnn", "dense")}
+    stages["routes"] = lambda name, dtype, turns: check_routes(name, dtype)
+    stages["published"] = lambda name, dtype, turns: published.measure(name, turns)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
-    parser.add_argument("name", choices=[*INPUTS, *CALLS])
+    parser.add_argument("name", choices=[*INPUTS, *CALLS, *published.MODELS])
+    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"))
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    if not GPU and args.name != "tiny":
+    if not GPU and args.name != "tiny" and args.stage != "published":
         parser.error("torch sees no GPU")
-    torch.backends.cudnn.benchmark = True
+    turns, dtype = Turns(args.out), getattr(torch, args.dtype) if args.dtype else LOWEST
     device = torch.cuda.get_device_name() if GPU else "cpu"
     context = dict(stage=args.stage, unit=args.name, device=device, torch=torch.__version__)
 
     faults = 0
-    for dtype in dict.fromkeys([LOWEST, torch.float32] if args.stage == "ops" else [LOWEST]):
-        for row in stages[args.stage](args.name, dtype):
-            line = json.dumps(context | {"dtype": str(dtype).removeprefix("torch.")} | row)
-            with args.out.open("a") as file:
-                file.write(line + "\n")
-            faults += "fault" in row
+    for row in stages[args.stage](args.name, dtype, turns):
+        line = json.dumps(context | {"dtype": str(dtype).removeprefix("torch.")} | row)
+        with args.out.open("a") as file:
+            file.write(line + "\n")
+        faults += "fault" in row
     return int(faults > 0)
 
 
