@@ -1,26 +1,33 @@
 """One tile of a feature map on its way through norm, residual and activation.
 
 A map is [rows, channels] in memory, a row being one pixel of one sample. A tile is ROWS rows by
-LANES lanes, of which the first WIDTH hold consecutive channels. Under the Fourier nonlinearity
-those are whole fields, and `table` is [2, samples, LANES]: the block-diagonal map from a tile to
-its samples, and the transpose of the map back.
+LANES lanes, which hold consecutive channels. Under the Fourier nonlinearity they hold whole fields
+of FOURIER channels, each padded to a power of two, and `table` is [sample, 2, FOURIER]: the map
+from a field to its samples, and the transpose of the map back. Otherwise FOURIER is 1.
 """
 
+import triton
 import triton.language as tl
 
 from ._common import inline
 from ._functions import RELU, value_and_slope
-
-SAMPLE_BLOCK = tl.constexpr(16)
+from ._slices import stack, unstack
 
 
 @inline
-def my_channels(channels: tl.tensor, LANES: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
+def my_channels(channels: tl.tensor, LANES: tl.constexpr, FOURIER: tl.constexpr) -> tl.tuple:
     """Return this program's place along the rows, its channels, and which of them exist."""
-    blocks = tl.cdiv(channels, WIDTH)
-    lane = tl.arange(0, LANES)
-    channel = tl.program_id(0) % blocks * WIDTH + lane
-    return tl.program_id(0) // blocks, channel, (lane < WIDTH) & (channel < channels)
+    PADDED: tl.constexpr = triton.next_power_of_2(FOURIER)
+    WIDTH: tl.constexpr = LANES // PADDED * FOURIER
+    blocks, lane = tl.cdiv(channels, WIDTH), tl.arange(0, LANES)
+    first = tl.program_id(0) % blocks * WIDTH
+    if FOURIER == 1:
+        channel = first + lane
+        exists = channel < channels
+    else:
+        channel = first + lane // PADDED * FOURIER + lane % PADDED
+        exists = (lane % PADDED < FOURIER) & (channel < channels)
+    return tl.program_id(0) // blocks, channel, exists
 
 
 @inline
@@ -76,7 +83,7 @@ def load_tile(
 
 
 @inline
-def _pointwise(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+def pointwise(z: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     """ACTIVATION is a `numbered` function."""
     return value_and_slope(z, ACTIVATION[0], ACTIVATION[1])[0]
 
@@ -91,46 +98,74 @@ def _pointwise_gradient(grad: tl.tensor, z: tl.tensor, ACTIVATION: tl.constexpr)
 
 
 @inline
-def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Multiply at full precision: a nonlinearity should not depend on the TF32 flags."""
-    precision: tl.constexpr = "tf32x3" if a.dtype == tl.float32 else "ieee"
-    return tl.dot(a, b, input_precision=precision, out_dtype=a.dtype)
+def _members(tile: tl.tensor, FOURIER: tl.constexpr) -> tl.tuple:
+    """Return each channel of the tile's fields, as [row, field]. One thread has a whole field."""
+    PADDED: tl.constexpr = triton.next_power_of_2(FOURIER)
+    return unstack(tile.reshape(tile.shape[0], tile.shape[1] // PADDED, PADDED))
 
 
 @inline
-def _load_maps(
-    table: tl.tensor, start: tl.tensor, samples: tl.tensor, LANES: tl.constexpr
+def _sample(members: tl.tuple, factors: tl.tensor, FOURIER: tl.constexpr) -> tl.tensor:
+    total = members[0] * tl.load(factors)
+    for k in tl.static_range(1, FOURIER):
+        total += members[k] * tl.load(factors + k)
+    return total
+
+
+@inline
+def _spread(
+    totals: tl.tuple, sample: tl.tensor, factors: tl.tensor, FOURIER: tl.constexpr
 ) -> tl.tuple:
-    block = (
-        table + (start + tl.arange(0, SAMPLE_BLOCK))[:, None] * LANES + tl.arange(0, LANES)[None, :]
-    )
-    return tl.load(block), tl.load(block + samples * LANES)
+    """Add a sample's part to each channel. It is the transpose of `_sample`."""
+    added: tl.tuple = ()
+    for k in tl.static_range(FOURIER):
+        added += (totals[k] + sample * tl.load(factors + k),)
+    return added
 
 
+@inline
+def _tile(members: tl.tuple) -> tl.tensor:
+    """The inverse of `_members`."""
+    padded = members
+    for _ in tl.static_range(len(members), triton.next_power_of_2(len(members))):
+        padded += (tl.zeros_like(members[0]),)
+    return stack(padded).reshape(members[0].shape[0], members[0].shape[1] * len(padded))
+
+
+# fmt: off
 @inline
 def activate(
-    z: tl.tensor, table: tl.tensor, samples: tl.tensor, ACTIVATION: tl.constexpr
+    z: tl.tensor, table: tl.tensor, samples: tl.tensor,
+    FOURIER: tl.constexpr, ACTIVATION: tl.constexpr,
 ) -> tl.tensor:
     if table is None:
-        y = _pointwise(z, ACTIVATION)
+        y = pointwise(z, ACTIVATION)
     else:
-        y = tl.zeros_like(z)
-        for start in range(0, samples, SAMPLE_BLOCK):
-            there, back = _load_maps(table, start, samples, z.shape[1])
-            y += _product(_pointwise(_product(z, tl.trans(there)), ACTIVATION), back)
+        members = _members(z, FOURIER)
+        totals = (tl.zeros_like(members[0]),) * FOURIER
+        for sample in range(samples):
+            there = table + sample * (2 * FOURIER)
+            value = pointwise(_sample(members, there, FOURIER), ACTIVATION)
+            totals = _spread(totals, value, there + FOURIER, FOURIER)
+        y = _tile(totals)
     return y
 
 
 @inline
 def activation_gradient(
-    grad: tl.tensor, z: tl.tensor, table: tl.tensor, samples: tl.tensor, ACTIVATION: tl.constexpr
+    grad: tl.tensor, z: tl.tensor, table: tl.tensor, samples: tl.tensor,
+    FOURIER: tl.constexpr, ACTIVATION: tl.constexpr,
 ) -> tl.tensor:
     if table is None:
         to_z = _pointwise_gradient(grad, z, ACTIVATION)
     else:
-        to_z = tl.zeros_like(z)
-        for start in range(0, samples, SAMPLE_BLOCK):
-            there, back = _load_maps(table, start, samples, z.shape[1])
-            values, to_values = _product(z, tl.trans(there)), _product(grad, tl.trans(back))
-            to_z += _product(_pointwise_gradient(to_values, values, ACTIVATION), there)
+        members, seeds = _members(z, FOURIER), _members(grad, FOURIER)
+        totals = (tl.zeros_like(members[0]),) * FOURIER
+        for sample in range(samples):
+            there = table + sample * (2 * FOURIER)
+            seed = _sample(seeds, there + FOURIER, FOURIER)
+            to_value = _pointwise_gradient(seed, _sample(members, there, FOURIER), ACTIVATION)
+            totals = _spread(totals, to_value, there, FOURIER)
+        to_z = _tile(totals)
     return to_z
+# fmt: on

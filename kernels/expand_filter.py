@@ -29,6 +29,12 @@ def operand(x: tl.tensor, DTYPE: tl.constexpr, PRECISION: tl.constexpr) -> tl.te
 
 
 @inline
+def _add_product(total: tl.tensor, a: tl.tensor, b: tl.tensor, EXACT: tl.constexpr) -> tl.tensor:
+    a, b = operand(a.to(b.dtype), b.dtype, EXACT), operand(b, b.dtype, EXACT)
+    return tl.dot(a, b, total, input_precision=EXACT, out_dtype=total.dtype)
+
+
+@inline
 def _places(field: tl.tuple, slot: tl.tensor, sizes: tl.tuple, INNER: tl.constexpr) -> tl.tensor:
     """Return the offsets in `expanded` of these (output, input) fields, as [pair, slot]."""
     fields_out, outer, chunk = sizes
@@ -47,8 +53,8 @@ def expand_filter(
     chunk: tl.int32,  # the last one is filled up with zeros
     stride_out: tl.int64,
     stride_in: tl.int64,
-    filters: tl.int32,
-    outer: tl.int32,
+    ALL_FILTERS: tl.constexpr,
+    OUTER: tl.constexpr,
     INNER: tl.constexpr,
     PAIRS: tl.constexpr,
     SLOTS: tl.constexpr,
@@ -56,8 +62,8 @@ def expand_filter(
     EXACT: tl.constexpr,  # the precision of this product
     PRECISION: tl.constexpr,  # that of the product which reads the result
 ) -> None:
-    slots = outer * INNER
-    tiles = tl.cdiv(slots, SLOTS)
+    ALL_SLOTS: tl.constexpr = OUTER * INNER
+    tiles = tl.cdiv(ALL_SLOTS, SLOTS)
     pair = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
     slot = tl.program_id(0) % tiles * SLOTS + tl.arange(0, SLOTS)
     padded_in = tl.cdiv(fields_in, chunk) * chunk
@@ -66,16 +72,18 @@ def expand_filter(
     real = (field_out < fields_out) & (field_in < fields_in)
 
     total = tl.zeros((PAIRS, SLOTS), table.dtype.element_ty)
-    for first in range(0, filters, FILTERS):
+    for first in range(0, ALL_FILTERS, FILTERS):
         k = first + tl.arange(0, FILTERS)
-        w = tl.load(weight + start[:, None] + k[None, :], real[:, None] & (k < filters)[None, :], 0)
-        mask = (k < filters)[:, None] & (slot < slots)[None, :]
-        t = tl.load(table + k[:, None] * slots + slot[None, :], mask, 0)
-        total = tl.dot(w.to(t.dtype), t, total, input_precision=EXACT, out_dtype=total.dtype)
+        w = tl.load(
+            weight + start[:, None] + k[None, :], real[:, None] & (k < ALL_FILTERS)[None, :], 0
+        )
+        mask = (k < ALL_FILTERS)[:, None] & (slot < ALL_SLOTS)[None, :]
+        t = tl.load(table + k[:, None] * ALL_SLOTS + slot[None, :], mask, 0)
+        total = _add_product(total, w, t, EXACT)
     tl.store(
-        expanded + _places((field_out, field_in), slot, (fields_out, outer, chunk), INNER),
+        expanded + _places((field_out, field_in), slot, (fields_out, OUTER, chunk), INNER),
         operand(total, expanded.dtype.element_ty, PRECISION),
-        (field_out < fields_out)[:, None] & (slot < slots)[None, :],
+        (field_out < fields_out)[:, None] & (slot < ALL_SLOTS)[None, :],
     )
 
 
@@ -87,8 +95,8 @@ def contract_filter(
     fields_out: tl.int32,
     fields_in: tl.int32,
     chunk: tl.int32,
-    filters: tl.int32,
-    outer: tl.int32,
+    ALL_FILTERS: tl.constexpr,
+    OUTER: tl.constexpr,
     INNER: tl.constexpr,
     PAIRS: tl.constexpr,
     SLOTS: tl.constexpr,
@@ -96,20 +104,20 @@ def contract_filter(
     EXACT: tl.constexpr,
 ) -> None:
     """The transpose of `expand_filter`, from one gradient to the other."""
-    slots = outer * INNER
-    tiles = tl.cdiv(filters, FILTERS)
+    ALL_SLOTS: tl.constexpr = OUTER * INNER
+    tiles = tl.cdiv(ALL_FILTERS, FILTERS)
     index = tl.program_id(0) // tiles * PAIRS + tl.arange(0, PAIRS)
     k = tl.program_id(0) % tiles * FILTERS + tl.arange(0, FILTERS)
     field = (index // fields_in, index % fields_in)
     real = index < fields_out * fields_in
 
     total = tl.zeros((PAIRS, FILTERS), table.dtype.element_ty)
-    for first in range(0, slots, SLOTS):
+    for first in range(0, ALL_SLOTS, SLOTS):
         slot = first + tl.arange(0, SLOTS)
-        places = _places(field, slot, (fields_out, outer, chunk), INNER)
-        g = tl.load(expanded + places, real[:, None] & (slot < slots)[None, :], 0)
-        mask = (slot < slots)[:, None] & (k < filters)[None, :]
-        t = tl.load(table + slot[:, None] + k[None, :] * slots, mask, 0)
-        total = tl.dot(g.to(t.dtype), t, total, input_precision=EXACT, out_dtype=total.dtype)
-    places = index.to(tl.int64)[:, None] * filters + k[None, :]
-    tl.store(weight + places, total, real[:, None] & (k < filters)[None, :])
+        places = _places(field, slot, (fields_out, OUTER, chunk), INNER)
+        g = tl.load(expanded + places, real[:, None] & (slot < ALL_SLOTS)[None, :], 0)
+        mask = (slot < ALL_SLOTS)[:, None] & (k < ALL_FILTERS)[None, :]
+        t = tl.load(table + slot[:, None] + k[None, :] * ALL_SLOTS, mask, 0)
+        total = _add_product(total, g, t, EXACT)
+    places = index.to(tl.int64)[:, None] * ALL_FILTERS + k[None, :]
+    tl.store(weight + places, total, real[:, None] & (k < ALL_FILTERS)[None, :])

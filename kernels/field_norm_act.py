@@ -19,19 +19,10 @@ import triton.language as tl
 from torch import Tensor
 
 from sanain_fast.reference._scale_shift import numbered
+from sanain_fast.reference.field_norm_act import pool_windows
 
-from ._common import (
-    ceil_div,
-    empty_wide,
-    inline,
-    kernel,
-    launch,
-    three_axes,
-    unravel,
-    wide,
-)
+from ._common import ceil_div, empty_wide, kernel, launch, three_axes, wide
 from ._fields import (
-    SAMPLE_BLOCK,
     activate,
     activation_gradient,
     coefficients,
@@ -40,65 +31,13 @@ from ._fields import (
     my_channels,
     per_field,
 )
-from .field_norm_act_statistics import (
-    field_norm_act_moments,
-    field_norm_act_statistics,
-)
+from ._halving import unpool, window_start, window_step
+from .field_norm_act_statistics import field_norm_act_moments, field_norm_act_statistics
+from .sum_runs import add_up
 
-FOURIER_LANES = 32
-FOURIER_SAMPLES = SAMPLE_BLOCK.value
 _PROGRAMS = 2048  # about how many share a map
+_TILE, _FOURIER_TILE, _LEAST, _WARPS, _LANES, _UNROLL = 1024, 4096, 4, 4, 64, 4
 _PARAMETERS = ("weight", "bias", "mean", "variance")
-
-
-@inline
-def _pooling(sizes: tl.tuple) -> tl.tuple:
-    """Return the result's sizes and the windows: 2 on an even size, 3 on an odd one, 1 on 1."""
-    z, y, x = sizes
-    halves = (tl.maximum(z // 2, 1), tl.maximum(y // 2, 1), tl.maximum(x // 2, 1))
-    return halves, (z + 2 - 2 * halves[0], y + 2 - 2 * halves[1], x + 2 - 2 * halves[2])
-
-
-@inline
-def _volume(sizes: tl.tuple) -> tl.tensor:
-    return sizes[0] * sizes[1] * sizes[2]
-
-
-@inline
-def _ravel(position: tl.tuple, sizes: tl.tuple) -> tl.tensor:
-    return (position[0] * sizes[1] + position[1]) * sizes[2] + position[2]
-
-
-@inline
-def _unpool(
-    grad: tl.tensor,
-    winners: tl.tensor,
-    row: tl.tensor,
-    has_row: tl.tensor,
-    columns: tl.tuple,
-    sizes: tl.tuple,
-    WIDE: tl.constexpr,
-) -> tl.tensor:
-    """Collect the gradient from the windows that cover these rows. Windows of 3 overlap."""
-    halves, windows = _pooling(sizes)
-    position = unravel(row % _volume(sizes), sizes, 3)
-    first = row // _volume(sizes) * _volume(halves)
-    choices = (1 + windows[0] // 3, 1 + windows[1] // 3, 1 + windows[2] // 3)
-    total = tl.zeros([row.shape[0], columns[0].shape[0]], WIDE)
-    for choice in range(_volume(choices)):
-        back = unravel(choice, choices, 3)
-        covers, out, place = has_row, tl.zeros_like(row), tl.zeros_like(row)
-        for axis in tl.static_range(3):
-            index = position[axis] // 2 - back[axis]
-            within = position[axis] - 2 * index
-            covers = covers & (index >= 0) & (index < halves[axis]) & (within < windows[axis])
-            out, place = out * halves[axis] + index, place * windows[axis] + within
-        offset, mask = locate(first + out, covers, columns)
-        seeds = tl.load(grad + offset, mask, 0).to(WIDE)
-        if winners is not None:
-            seeds = tl.where(tl.load(winners + offset, mask, 0) == place[:, None], seeds, 0)
-        total += seeds
-    return total / _volume(windows) if winners is None else total
 
 
 # fmt: off
@@ -109,37 +48,37 @@ def field_norm_act_forward(
     weight: tl.tensor, bias: tl.tensor, mean: tl.tensor, variance: tl.tensor, eps: tl.float64,
     packs: tl.int32, size: tl.int32, step: tl.int32, samples: tl.int32,
     depth: tl.int32, height: tl.int32, width: tl.int32,
-    PACK: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, WIDTH: tl.constexpr,
-    WIDE: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr,
+    PACK: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, FOURIER: tl.constexpr,
+    WIDE: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr, WINDOWS: tl.constexpr,
 ) -> None:
     """Write `y` or, given `winners`, the place in each window of its largest value."""
-    split, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
+    split, channel, has_channel = my_channels(packs * PACK, LANES, FOURIER)
     columns = (channel, has_channel, packs * PACK)
     norm = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
     sizes = (depth, height, width)
-    halves, windows = _pooling(sizes)
+    PLACES: tl.constexpr = WINDOWS[0] * WINDOWS[1] * WINDOWS[2]
+    AT_ONCE: tl.constexpr = 1 if table is not None else WINDOWS[1] * WINDOWS[2]
     for start in range(split * run, tl.minimum(split * run + run, rows), ROWS):
         row = start + tl.arange(0, ROWS)
         out, mask = locate(row, row < rows, columns)
         if POOL == "none":
             z = load_tile(x, residual, out, mask, norm)[1]
-            result = activate(z, table, samples, ACTIVATION)
+            result = activate(z, table, samples, FOURIER, ACTIVATION)
         else:
-            corner = 2 * _ravel(unravel(row % _volume(halves), halves, 3), sizes)
-            corner += row // _volume(halves) * _volume(sizes)
+            corner = window_start(row, sizes, WINDOWS)
             result = tl.full([ROWS, LANES], float("-inf") if POOL == "max" else 0, WIDE)
             winner = tl.zeros([ROWS, LANES], tl.int32)
-            for place in range(_volume(windows)):
-                source = corner + _ravel(unravel(place, windows, 3), sizes)
+            for place in tl.range(PLACES, loop_unroll_factor=AT_ONCE):
+                source = corner + window_step(place, sizes, WINDOWS)
                 z = load_tile(x, residual, locate(source, row < rows, columns)[0], mask, norm)[1]
-                values = activate(z, table, samples, ACTIVATION)
+                values = activate(z, table, samples, FOURIER, ACTIVATION)
                 if POOL == "max":
                     wins = (values > result) | (values != values)
                     result, winner = tl.where(wins, values, result), tl.where(wins, place, winner)
                 else:
                     result += values
             if POOL == "avg":
-                result /= _volume(windows)
+                result *= tl.full((), 1 / PLACES, WIDE)
         if winners is None:
             tl.store(y + out, result, mask)
         else:
@@ -154,11 +93,11 @@ def field_norm_act_backward(
     weight: tl.tensor, bias: tl.tensor, mean: tl.tensor, variance: tl.tensor, eps: tl.float64,
     packs: tl.int32, size: tl.int32, step: tl.int32, samples: tl.int32,
     depth: tl.int32, height: tl.int32, width: tl.int32,
-    PACK: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, WIDTH: tl.constexpr,
-    WIDE: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr,
+    PACK: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, FOURIER: tl.constexpr,
+    WIDE: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr, WINDOWS: tl.constexpr,
 ) -> None:
     """`to_weight` and `to_bias` are inputs: with them, `to_x` allows for batch statistics."""
-    split, channel, has_channel = my_channels(packs * PACK, LANES, WIDTH)
+    split, channel, has_channel = my_channels(packs * PACK, LANES, FOURIER)
     columns = (channel, has_channel, packs * PACK)
     norm = coefficients((weight, bias, mean, variance, eps), columns, size, step, WIDE)
     invariant = has_channel & (channel % step == 0)
@@ -174,8 +113,9 @@ def field_norm_act_backward(
         if POOL == "none":
             seeds = tl.load(grad + offset, mask, 0).to(WIDE)
         else:
-            seeds = _unpool(grad, winners, row, row < rows, columns, (depth, height, width), WIDE)
-        to_z = activation_gradient(seeds, z, table, samples, ACTIVATION)
+            sizes = (depth, height, width)
+            seeds = unpool(grad, winners, row, row < rows, columns, sizes, WINDOWS, WIDE)
+        to_z = activation_gradient(seeds, z, table, samples, FOURIER, ACTIVATION)
         if partials is not None:
             weight_sums += to_z * normalised
             bias_sums += to_z
@@ -195,40 +135,29 @@ def field_norm_act_backward(
 
 
 class _Tiling(NamedTuple):
-    """A map of `rows` × `channels`, cut into tiles of `height` × `width` in `lanes` lanes."""
+    """A map of `rows` × `channels`, cut into `blocks` of channels and `runs` of `run` rows."""
 
     rows: int
     channels: int
-    height: int
+    height: int  # a tile's rows. A run is a whole number of tiles.
     lanes: int
-    width: int
+    pack: int  # how many channels, up to 8, the compiler may take a tile's rows to be aligned to
+    blocks: int
+    run: int
+    runs: int
 
     @staticmethod
-    def of(x: Tensor, fourier_size: int | None = None) -> "_Tiling":
-        rows, channels = x.numel() // x.shape[1], x.shape[1]
-        if fourier_size is not None:
-            width = FOURIER_LANES // fourier_size * fourier_size
-            return _Tiling(rows, channels, 64, FOURIER_LANES, width)
-        lanes = min(1 << (channels - 1).bit_length(), 64)
-        return _Tiling(rows, channels, 1024 // lanes, lanes, lanes)
-
-    @property
-    def pack(self) -> int:
-        """How many channels, up to 8, the compiler may take every tile's rows to be aligned to."""
-        return math.gcd(self.channels, self.width, 8)
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.channels, self.width)
-
-    @property
-    def run(self) -> int:
-        """How many rows a program takes: a whole number of tiles."""
-        return self.height * max(ceil_div(self.rows * self.blocks, self.height * _PROGRAMS), 4)
-
-    @property
-    def runs(self) -> int:
-        return ceil_div(self.rows, self.run)
+    def of(x: Tensor, fourier: int = 1) -> "_Tiling":
+        channels, padded = x.shape[1], 1 << (fourier - 1).bit_length()
+        rows, needed = x.numel() // channels, channels // fourier * padded
+        lanes = min(1 << (needed - 1).bit_length(), _LANES)
+        height = (_TILE if fourier == 1 else _FOURIER_TILE) // lanes
+        blocks = ceil_div(needed, lanes)
+        run = height * max(
+            ceil_div(rows * blocks, height * _PROGRAMS), _LEAST if fourier == 1 else 1
+        )
+        pack = math.gcd(channels, 8)
+        return _Tiling(rows, channels, height, lanes, pack, blocks, run, ceil_div(rows, run))
 
 
 def statistics(x: Tensor, size: int, step: int) -> Tensor:
@@ -247,6 +176,7 @@ def statistics(x: Tensor, size: int, step: int) -> Tensor:
         t.height,
         t.lanes,
         wide(x),
+        num_warps=_WARPS,
     )
     launch(
         field_norm_act_statistics,
@@ -280,17 +210,22 @@ class Fields(NamedTuple):
     activation: str
     pool: str
 
+    @property
+    def _fourier(self) -> int:
+        return 1 if self.table is None else self.size
+
     def _tiling(self, like: Tensor) -> _Tiling:
-        return _Tiling.of(like, None if self.table is None else self.size)
+        return _Tiling.of(like, self._fourier)
 
     def _launch(self, function: Any, t: _Tiling, *tensors: Tensor | None) -> None:
-        x, samples = self.x, 0 if self.table is None else self.table.shape[1]
+        x, samples = self.x, 0 if self.table is None else len(self.table)
         operands = (x, self.residual, self.table, self.weight, self.bias, self.mean, self.variance)
-        counts = (t.channels // t.pack, self.size, self.step, samples, *three_axes(x.shape[2:]))
-        steps = numbered(self.activation), self.pool
-        constants = (t.pack, t.height, t.lanes, t.width, wide(x), *steps)
+        sizes = three_axes(() if self.pool == "none" else x.shape[2:])
+        counts = (t.channels // t.pack, self.size, self.step, samples, *sizes)
+        steps = numbered(self.activation), self.pool, tuple(pool_windows(sizes))
+        constants = (t.pack, t.height, t.lanes, self._fourier, wide(x), *steps)
         args = (*tensors, t.rows, t.run, *operands, self.eps, *counts, *constants)
-        launch(function, t.runs * t.blocks, *args, maxnreg=255)
+        launch(function, t.runs * t.blocks, *args, maxnreg=255, num_warps=_WARPS)
 
     def forward(self, y: Tensor) -> None:
         self._launch(field_norm_act_forward, self._tiling(y), y, None)
@@ -313,8 +248,18 @@ class Fields(NamedTuple):
             sweep(to_x, to_residual, None, None, None)
             return None, None
         partials = empty_wide(self.x, 2, t.channels // self.size, self.size * t.runs)
-        sweep(None if batch_statistics else to_x, to_residual, partials, None, None)
-        to_weight, to_bias = partials[0].sum(1), partials[1].sum(1)
-        if batch_statistics and to_x is not None:
-            sweep(to_x, None, None, to_weight, to_bias)
-        return to_weight, to_bias
+        if not batch_statistics or to_x is None:
+            sweep(to_x, to_residual, partials, None, None)
+            return add_up(partials)[:2]
+        # The gradient to x needs the sums, and so a second sweep. Where that saves work, the first
+        # leaves it the gradient to the activation's input.
+        to_z = to_x if to_residual is None and self.table is not None else to_residual
+        sweep(None, to_z, partials, None, None)
+        sums = add_up(partials)[:2]
+        if to_z is None:
+            sweep(to_x, None, None, *sums)
+        else:
+            norm = self._replace(residual=None, table=None, activation="none", pool="none")
+            tensors = to_z, None, to_x, None, None, *sums
+            norm._launch(field_norm_act_backward, norm._tiling(self.x), *tensors)
+        return sums

@@ -18,7 +18,7 @@ def field_norm_act_moments(
     PACK: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:
     channels = packs * PACK
-    split, channel, has_channel = my_channels(channels, LANES, LANES)
+    split, channel, has_channel = my_channels(channels, LANES, 1)
     columns = (channel, has_channel, channels)
     first = split * run
     count = tl.minimum(run, rows - first)

@@ -20,7 +20,8 @@ import triton
 import triton.language as tl
 
 from ._common import inline, kernel
-from ._fields import activate
+from ._fields import pointwise
+from ._slices import stack, unstack
 from ._words import add_words, halves, load_words, opaque, sum_words
 
 CHUNK = tl.constexpr(16)  # the input fields that a tensor core sums at once
@@ -34,29 +35,6 @@ def _sum(values: tl.tuple, SUM: tl.constexpr) -> tl.tensor:
     for k in tl.static_range(1, len(SUM.indices)):
         total += values[SUM.indices[k]] * SUM.factors[k]
     return total
-
-
-@inline
-def _unstack(values: tl.tensor) -> tl.tuple:
-    """Return the slices of a tensor along the last of its three axes."""
-    if values.shape[2] == 1:
-        slices = (values.reshape(values.shape[0], values.shape[1]),)
-    else:
-        parts = values.reshape(values.shape[0], values.shape[1], 2, values.shape[2] // 2)
-        low, high = parts.permute(0, 1, 3, 2).split()
-        slices = _unstack(low) + _unstack(high)
-    return slices
-
-
-@inline
-def _stack(slices: tl.tuple) -> tl.tensor:
-    """The inverse of `_unstack`."""
-    if len(slices) == 1:
-        values = slices[0].reshape(slices[0].shape[0], slices[0].shape[1], 1)
-    else:
-        parts = tl.join(_stack(slices[: len(slices) // 2]), _stack(slices[len(slices) // 2 :]))
-        values = parts.permute(0, 1, 3, 2).reshape(parts.shape[0], parts.shape[1], len(slices))
-    return values
 
 
 @inline
@@ -107,9 +85,9 @@ def write_spectrum(
     values = tl.load(x + (pixel * fields * SIZE)[:, None, None] + channel, mask, 0).to(tl.float32)
     if scale is not None:
         values = values * tl.load(scale + channel, real, 0) + tl.load(shift + channel, real, 0)
-        values = tl.where(mask, activate(values, None, 0, ACTIVATION), 0)
+        values = tl.where(mask, pointwise(values, ACTIVATION), 0)
 
-    channels = _unstack(values)
+    channels = unstack(values)
     plane = places.to(tl.int64) * CHUNK
     spectrum += chunk * SIZE * plane + place.to(tl.int64)[:, None] * CHUNK + tl.arange(0, CHUNK)
     for k in tl.static_range(SIZE):
@@ -127,23 +105,22 @@ def write_matrices(
     fields_out: tl.int32, fields_in: tl.int32, bands: tl.int32,
     stride_out: tl.int64, stride_in: tl.int64, FILTERS: tl.constexpr, MATRICES: tl.constexpr,
 ) -> None:
-    """One program writes one band of one chunk. `expansion` is [filter, matrix]."""
+    """One program writes 16 matrices of one band of one chunk. `expansion` is [filter, matrix]."""
     entry = tl.arange(0, BAND * CHUNK)[:, None]
     field_out = tl.program_id(0) % bands * BAND + entry // CHUNK
     field_in = tl.program_id(0) // bands * CHUNK + entry % CHUNK
     weight += field_out * stride_out + field_in * stride_in
     real = (field_out < fields_out) & (field_in < fields_in)
     matrices += tl.program_id(0).to(tl.int64) * (MATRICES * BAND * CHUNK) + entry
-    for first_matrix in range(0, MATRICES, 16):
-        matrix = first_matrix + tl.arange(0, 16)[None, :]
-        total = tl.zeros((BAND * CHUNK, 16), tl.float32)
-        for first_filter in range(0, FILTERS, 16):
-            k = first_filter + tl.arange(0, 16)
-            given = tl.load(weight + k, real & (k < FILTERS), 0).to(tl.float32)
-            mask = (k < FILTERS)[:, None] & (matrix < MATRICES)
-            table = tl.load(expansion + k[:, None] * MATRICES + matrix, mask, 0)
-            total = tl.dot(given, table, total, input_precision="tf32x3")
-        tl.store(matrices + matrix * (BAND * CHUNK), total, matrix < MATRICES)
+    matrix = tl.program_id(1) * 16 + tl.arange(0, 16)[None, :]
+    total = tl.zeros((BAND * CHUNK, 16), tl.float32)
+    for first_filter in tl.static_range(0, FILTERS, 16):
+        k = first_filter + tl.arange(0, 16)
+        given = tl.load(weight + k, real & (k < FILTERS), 0).to(tl.float32)
+        mask = (k < FILTERS)[:, None] & (matrix < MATRICES)
+        table = tl.load(expansion + k[:, None] * MATRICES + matrix, mask, 0)
+        total = tl.dot(given, table, total, input_precision="tf32x3")
+    tl.store(matrices + matrix * (BAND * CHUNK), total, matrix < MATRICES)
 
 
 @inline
@@ -223,7 +200,7 @@ def _matrix(weights: tl.tensor, INDEX: tl.constexpr) -> tl.tensor:
     """Matrices are loaded in bundles, since every load adds much to the time of a compilation."""
     FIRST: tl.constexpr = INDEX // weights.shape[0] * weights.shape[0]
     bundle = tl.load(weights + FIRST * (BAND * CHUNK))  # [matrix, output field, input field]
-    return _unstack(bundle.permute(2, 1, 0))[INDEX - FIRST]
+    return unstack(bundle.permute(2, 1, 0))[INDEX - FIRST]
 
 
 @inline
@@ -275,7 +252,7 @@ def filter_and_multiply(
     for k in tl.static_range(triton.next_power_of_2(SIZE_OUT)):
         channels += (_sum(totals, RECIPE.channel(k % SIZE_OUT)),)
     channel, real = _channels(first_out, fields_out, OUTPUTS, SIZE_OUT)
-    values = _stack(channels)
+    values = stack(channels)
     if bias is not None:
         values += tl.load(bias + channel, real, 0)
     pixel = tl.arange(0, 2 * PAIRS)[:, None, None]

@@ -38,9 +38,9 @@ def milliseconds(work: Work, calls: int = 1) -> float:
 
 
 def in_turns(**works: Work) -> Row:
-    """Time each work in nine rounds, of about 10 ms or one call."""
+    """Time each work in nine rounds, of about 10 ms or three calls."""
     calls = {
-        name: max(1, min(50, round(10 / milliseconds(work)))) if GPU else 1
+        name: max(3, min(50, round(10 / milliseconds(work)))) if GPU else 1
         for name, work in works.items()
     }
     rounds = [
@@ -107,11 +107,11 @@ def trials_noted() -> Iterator[list[Row]]:
     timed = tuner.Tuner._time
 
     def noted(self: tuner.Tuner, route: Any, trial: Any, to_beat: float) -> Any:
-        seconds, call = timed(self, route, trial, to_beat), trial.spec
+        timing, call = timed(self, route, trial, to_beat), trial.spec
         if not rows or (rows[-1]["op"], rows[-1]["arguments"]) != (call.op, described(call)):
             rows.append({"op": call.op, "arguments": described(call)})
-        rows[-1][route.title] = [round(1e6 * min(each, 1e3)) for each in seconds]
-        return seconds
+        rows[-1][route.title] = [round(1e6 * min(each, 1e3)) for each in timing.seconds]
+        return timing
 
     with mock.patch.object(tuner.Tuner, "_time", noted):
         yield rows

@@ -1,6 +1,5 @@
 """A training step of a published kind of model: in its library, accelerated, and graphed too."""
 
-import copy
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -57,7 +56,7 @@ def departure(fast: nn.Module, model: nn.Module, x: Tensor, dtype: torch.dtype) 
 
 
 def compare(model: nn.Module, fast: nn.Module, x: Tensor, dtype: torch.dtype) -> Row:
-    graphed = sf.graphed(copy.deepcopy(fast))
+    graphed = sf.graphed(sf.accelerate(model))
     three = {"library": model, "accelerated": fast, "graphed": graphed}
     steps = {name: training(each, x, dtype) for name, each in three.items()}
     with trials_noted() as trials:

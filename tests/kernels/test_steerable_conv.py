@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import sanain_fast as sf
 from sanain_fast import ops
 from sanain_fast.ops.gpu import steerable_conv_dense as dense
 from sanain_fast.ops.gpu import steerable_conv_harmonic as harmonic
+from sanain_fast.ops.gpu import steerable_conv_patches as patches
 from sanain_fast.ops.gpu import steerable_conv_rows as rows
 from sanain_fast.ops.gpu import support
 from sanain_fast.ops.gpu.rows import passes
@@ -21,10 +23,10 @@ from tests import harness
 C8, SO2, CUBE = "C8.regular", "SO2.regular3", "O.regular"
 
 
-@pytest.fixture(params=[harmonic.ROUTE, dense.ROUTE, rows.ROUTE], ids=lambda route: route.name)
+@pytest.fixture(params=[harmonic, dense, patches, rows], ids=lambda module: module.ROUTE.name)
 def route(request, monkeypatch):
     """Leave one of the routes of "triton"."""
-    monkeypatch.setattr(OP, "routes", [request.param, OP.routes[-1]])
+    monkeypatch.setattr(OP, "routes", [request.param.ROUTE, OP.routes[-1]])
 
 
 def case(source, target, kernel, fields, shape, stride=1, padding=0, dilation=1, **options):
@@ -77,6 +79,48 @@ def test_the_harmonic_route_matches_the_reference(name):
 def test_the_dense_route_matches_the_reference(monkeypatch, name):
     monkeypatch.setattr(OP, "routes", [dense.ROUTE, OP.routes[-1]])
     check(case(*CASES[name]))
+
+
+@pytest.mark.parametrize(
+    "name", ["stem", "O stem", "D4 dilated", "C3 even kernel", "C8 1x1, strided and padded"]
+)
+@pytest.mark.parametrize("layout", ["contiguous", "channels-last", "every other pixel"])
+def test_the_patches_match_the_reference(monkeypatch, name, layout):
+    monkeypatch.setattr(OP, "routes", [patches.ROUTE, OP.routes[-1]])
+    arrange = {
+        "contiguous": lambda x: x,
+        "channels-last": support.channels_last,
+        "every other pixel": lambda x: x.repeat_interleave(2, -1)[..., 1::2],
+    }[layout]
+
+    def convolve(x, *rest):
+        return ops.steerable_conv(arrange(x), *rest)
+
+    harness.assert_matches_reference("triton", convolve, *case(*CASES[name]))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_patches_match_the_reference_on_random_layers(monkeypatch, seed):
+    monkeypatch.setattr(OP, "routes", [patches.ROUTE, OP.routes[-1]])
+    choice = random.Random(seed).choice
+    shape = choice([1, 3]), choice([5, 6, 19]), choice([5, 8])
+    window = [choice([1, 2, 3]), choice([1, 2])], [choice([0, 1, 4]), choice([0, 2])]
+    kernel = choice([2, 3, 5, (1, 3)])
+    args = case("D2.trivial", "D2.regular", kernel, (choice([1, 2, 3, 7]), 2), shape, *window)
+    args[0].requires_grad_(choice([False, True]))
+    args[2] = choice([None, args[2]])
+    check(args)
+
+
+def test_only_a_first_layer_is_worth_a_trial_of_the_patches():
+    def drawback(channels, kernel, fields):
+        args = case("C8.trivial", C8, kernel, (channels, fields), (1, 9, 9))
+        return patches.ROUTE.drawback(SteerableConv.parse(*args))
+
+    with mock.patch.object(support, "only_if_forced", lambda x: None):
+        assert drawback(3, 7, 8) is None
+        assert "cuDNN is quick" in drawback(8, 3, 8)
+        assert "more memory" in drawback(3, 7, 2)
 
 
 @pytest.fixture(params=["triton", "torch"])
@@ -231,9 +275,10 @@ def test_an_empty_batch(route):
 @pytest.mark.parametrize(
     ("field", "kernel", "groups"), [("C4.regular", 3, 2), ("D2.trivial+vector", (1, 3), 1)]
 )
-def test_only_the_dense_route_takes_groups_and_uneven_kernels(field, kernel, groups):
+def test_the_harmonic_routes_refuse_groups_and_uneven_kernels(field, kernel, groups):
     x, *rest = case(field, field, kernel, (2, 4), (1, 4, 5), 1, 1)
     args = [x.detach().repeat(1, groups, 1, 1).requires_grad_(), *rest, (), groups]
     check(args)
-    spec = SteerableConv(*args[:3], filter_basis(field, field, kernel, 1), [1, 1], [1, 1], groups)
+    tensors = (each.to(harness.device_for("triton")) for each in args[:3])
+    spec = SteerableConv(*tensors, filter_basis(field, field, kernel, 1), [1, 1], [1, 1], groups)
     assert all("it takes no" in one.ROUTE.obstacle(spec) for one in (harmonic, rows, plain))

@@ -43,6 +43,24 @@ def conv(fields, count_in, count_out, size, shape, stride=1):
     return make
 
 
+def first_layer(group, channels, size, shape, stride):
+    def make(dtype):
+        basis, axes = filter_basis(f"{group}.trivial", f"{group}.regular", size, 1), len(shape) - 1
+        x, weight = leaf(shape[0], channels, *shape[1:], dtype=dtype), leaf(2, channels, len(basis))
+        return SteerableConv(x, weight, leaf(2), basis, [stride] * axes, [size // 2] * axes)
+
+    return make
+
+
+def fourier_norm(frequency, count, sides, pool):
+    def make(dtype):
+        fields = representation(f"SO2.regular{frequency}")
+        x, options = leaf(2, count * fields.size, *sides, dtype=dtype), (1e-5, "elu", 16, pool)
+        return FieldNormAct(x, leaf(count), leaf(count), None, None, None, fields, True, *options)
+
+    return make
+
+
 def max_pooled_norm(dtype):
     x, fields = leaf(2, 72, 7, 6, dtype=dtype), representation("C8.regular")
     return FieldNormAct(x, leaf(9), leaf(9), None, None, None, fields, True, 1e-5, "elu", 0, "max")
@@ -108,6 +126,10 @@ MORE = {
     "strided convolution": conv("D4.regular", 5, 18, 3, (2, 7, 6), stride=2),
     "convolution of half-sized fields": conv("C4.regular", 40, 17, 3, (3, 3, 11)),
     "convolution of volumes": conv("O.regular", 2, 3, 3, (1, 3, 3, 4)),
+    "first layer": first_layer("C8", 3, 5, (2, 9, 7), 2),
+    "first layer of volumes": first_layer("O", 1, 3, (2, 3, 5, 4), 1),
+    "Fourier norm": fourier_norm(3, 11, (5, 7), "none"),
+    "pooled Fourier norm": fourier_norm(2, 3, (4, 7), "avg"),
     "max-pooled norm": max_pooled_norm,
     "norm with GELU": norm_with("gelu"),
     "norm with a leak": norm_with("leaky_relu(0.2)"),

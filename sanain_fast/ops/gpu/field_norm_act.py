@@ -14,18 +14,13 @@ from sanain_fast.reference._tensors import constant, wide
 from sanain_fast.steerable.group import Array
 from sanain_fast.steerable.representation import Pointwise, Representation
 
-_MAX_FOURIER_SIZE = 32  # the lanes of a tile
+_MAX_FOURIER_SIZE = 32  # that a thread can hold
 
 
 def _fourier_table(field: Representation, samples: int) -> Array:
-    """Return the maps to the samples and, transposed, back, for all the fields of one tile."""
-    kernels = support.kernels("field_norm_act")
+    """Return the map to each sample and, transposed, back from it."""
     there, back = field.sampling(samples)
-    fields = np.eye(kernels.FOURIER_LANES // there.shape[1])
-    maps = np.stack([np.kron(fields, there), np.kron(fields, back.T)])
-    _, rows, lanes = maps.shape
-    padding = (0, 0), (0, -rows % kernels.FOURIER_SAMPLES), (0, kernels.FOURIER_LANES - lanes)
-    return np.pad(maps, padding)
+    return np.stack([there, back.T], 1)
 
 
 def _size_and_step(field: Representation) -> tuple[int, int]:

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
+from sanain_fast.ops.gpu.bias import add_bias, bias_gradient
 from sanain_fast.ops.gpu.steerable_conv_filter import contract, expand
 from sanain_fast.ops.steerable_conv import OP, SteerableConv
 from sanain_fast.reference._tensors import constant, wide
-from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 
@@ -23,7 +23,7 @@ def _by_fields(dense: Tensor, weight: Tensor, basis: Basis) -> Tensor:
     return dense.movedim(1, -1).view(1, weight.shape[0], -1, weight.shape[1], basis.source.size)
 
 
-class _Filter:
+class Filter:
     """A layer's dense filter, and the arguments with which `aten.convolution` takes it."""
 
     def __init__(self, spec: SteerableConv) -> None:
@@ -37,15 +37,22 @@ class _Filter:
         self.options = (*geometry, False, [0] * ndim, spec.groups)
 
 
+def weight_gradient(spec: SteerableConv, made: Filter, to_dense: Tensor) -> Tensor:
+    expanded = _by_fields(support.channels_last(to_dense), spec.weight, spec.basis)
+    return contract(expanded, made.table, spec.weight.shape[1])
+
+
 def forward(spec: SteerableConv) -> Tensor:
-    x, made = spec.x, _Filter(spec)
-    offset = None if spec.bias is None else expand_bias(spec.bias, spec.basis.target).to(x.dtype)
-    y = torch.convolution(support.channels_last(x), made.dense, offset, *made.options)
-    return support.channels_last(y)
+    made = Filter(spec)
+    y = torch.convolution(support.channels_last(spec.x), made.dense, None, *made.options)
+    y = support.channels_last(y)
+    if spec.bias is not None:
+        add_bias(y, spec.bias, spec.basis.target)
+    return y
 
 
 def backward(spec: SteerableConv, back: Backward) -> Gradients:
-    made = _Filter(spec)  # expanded again, since keeping it would cost memory
+    made = Filter(spec)  # expanded again, since keeping it would cost memory
     grad = support.channels_last(back.grads[0])
     wanted = ["x" in back.needs, "weight" in back.needs, False]
     grad_x, grad_dense, _ = torch.ops.aten.convolution_backward(
@@ -55,8 +62,7 @@ def backward(spec: SteerableConv, back: Backward) -> Gradients:
     if "x" in back.needs:
         found["x"] = support.channels_last(grad_x)
     if "weight" in back.needs:
-        expanded = _by_fields(support.channels_last(grad_dense), spec.weight, spec.basis)
-        found["weight"] = contract(expanded, made.table, spec.weight.shape[1])
+        found["weight"] = weight_gradient(spec, made, grad_dense)
     if "bias" in back.needs:
         found["bias"] = bias_gradient(grad, spec.basis.target)
     return found

@@ -5,9 +5,14 @@ from torch import Tensor
 
 from sanain_fast.ops.gpu import support
 
+_EXPAND, _CONTRACT = (32, 64, 16, 2, 4), (16, 64, 32, 3, 4)
 
-def _exact(table: Tensor) -> str:
-    return "tf32x3" if table.dtype == torch.float32 else "ieee"
+
+def _exact(table: Tensor, expanded: Tensor) -> str:
+    """One TF32 product is more exact than bfloat16 can hold."""
+    if table.dtype != torch.float32:
+        return "ieee"
+    return "tf32" if expanded.dtype == torch.bfloat16 else "tf32x3"
 
 
 def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ieee") -> Tensor:
@@ -20,12 +25,13 @@ def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ie
     chunks, _, outer, chunk, inner = expanded.shape
     if weight.stride(2) != 1:
         weight = weight.contiguous()
-    pairs, slots = 32, 64
+    pairs, slots, columns, stages, warps = _EXPAND
     programs = -(-fields_out * chunks * chunk // pairs) * -(-outer * inner // slots)
     support.kernels("expand_filter").expand_filter[(programs,)](
         *(weight, table, expanded, fields_out, fields_in, chunk, *weight.stride()[:2]),
-        *(filters, outer, inner, pairs, slots, 16, _exact(table), precision),
-        num_stages=2,
+        *(filters, outer, inner, pairs, slots, columns, _exact(table, expanded), precision),
+        num_stages=stages,
+        num_warps=warps,
         **support.LAUNCH,
     )
     return expanded
@@ -37,12 +43,13 @@ def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
     filters = table.shape[0]
     weight = table.new_empty(fields_out, fields_in, filters)
     small = outer * inner <= 64  # then a program takes more pairs of fields, and pads less
-    pairs, slots, columns = (64, 16, 16) if small else (16, 64, 32)
+    pairs, slots, columns = (64, 16, 16) if small else _CONTRACT[:3]
     programs = -(-fields_out * fields_in // pairs) * -(-filters // columns)
     support.kernels("expand_filter").contract_filter[(programs,)](
         *(expanded, table, weight, fields_out, fields_in, chunk),
-        *(filters, outer, inner, pairs, slots, columns, _exact(table)),
-        num_stages=3,
+        *(filters, outer, inner, pairs, slots, columns, _exact(table, expanded)),
+        num_stages=_CONTRACT[3],
+        num_warps=_CONTRACT[4],
         **support.LAUNCH,
     )
     return weight

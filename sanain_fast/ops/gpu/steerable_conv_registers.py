@@ -8,13 +8,14 @@ from torch import Tensor
 
 from sanain_fast.ops.core.autograd import Backward, Gradients
 from sanain_fast.ops.gpu import support
+from sanain_fast.ops.gpu.bias import bias_gradient
 from sanain_fast.ops.gpu.steerable_conv_filter import contract
 from sanain_fast.ops.gpu.steerable_conv_recipe import HEADROOM, recipe_for
 from sanain_fast.ops.gpu.window import Window, windows
 from sanain_fast.ops.steerable_conv import OP, SteerableConv, irregular
 from sanain_fast.reference._scale_shift import numbered
 from sanain_fast.reference._tensors import constant
-from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
+from sanain_fast.reference.steerable_conv import expand_bias
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 
@@ -23,6 +24,7 @@ _BUNDLE = 2  # the matrices that are loaded at once
 _MAX_FIELD_SIZE, _MAX_MATRICES, _MAX_STEP_MATRICES = 8, 48, 12  # those of C8 fill a program
 _PLACES = 32  # of a spectrum, that one program writes
 _PAIRS, _OUTPUTS = 64, 32  # the pairs of pixels, and the fields, that one program computes
+_STAGES, _GRADIENT = 3, (2, 16, 3)
 _VALUE_COST = 160  # the multiply-adds that cuDNN does on an RTX 4090 while memory moves a value
 _PROGRAMS = 528  # how many share a weight gradient: fixed, so that its sums keep their order
 
@@ -101,7 +103,8 @@ def _matrices(source: Spectrum, weight: Tensor) -> Tensor:
     matrices = source.values.new_empty(chunks, bands, table.shape[1], _BAND, _CHUNK)
     if weight.stride(2) != 1:
         weight = weight.contiguous()
-    support.kernels("steerable_conv_registers").write_matrices[(chunks * bands,)](
+    programs = chunks * bands, -(-table.shape[1] // 16)
+    support.kernels("steerable_conv_registers").write_matrices[programs](
         *(weight, table, matrices, *weight.shape[:2], bands, *weight.stride()[:2], *table.shape),
         num_stages=1,
         **support.LAUNCH,
@@ -125,7 +128,7 @@ def convolve(source: Spectrum, weight: Tensor, bias: Tensor | None) -> Tensor:
                 *(chunks, bands, len(weight), first_band, tiles),
                 *(recipe_for(basis), source.window.stride[0], count, _BUNDLE, _PAIRS, outputs),
                 num_warps=_PAIRS // 8,
-                num_stages=3,
+                num_stages=_STAGES,
                 **support.LAUNCH,
             )
             first_band += tiles * outputs // _BAND
@@ -136,7 +139,7 @@ def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
     """`grad` is the gradient to the result, analysed for the transposed convolution."""
     recipe, chunks, pairs = recipe_for(source.basis), len(source.values), len(source.corners)
     few_matrices = max(step.matrices for step in recipe.steps) <= 2  # as with a 1×1 filter
-    warps, outputs = (4, 64) if few_matrices else (2, 16)  # a warp takes one chunk
+    warps, outputs = (4, 64) if few_matrices else _GRADIENT[:2]  # a warp takes one chunk
     tiles = -(-chunks // warps) * -(-grad.fields // outputs) * len(recipe.steps)
     span = 64 * max(1, -(-pairs // (64 * max(1, _PROGRAMS // tiles))))
     parts, count = -(-pairs // span), recipe.expansion.shape[1]
@@ -149,7 +152,7 @@ def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
         *(*source.extent, chunks, grad.fields, span),
         *(recipe, source.window.stride[0], count, warps, outputs),
         num_warps=warps,
-        num_stages=3,
+        num_stages=_GRADIENT[2],
         **support.LAUNCH,
     )
     total = shares[0] if parts == 1 else shares.sum(0)

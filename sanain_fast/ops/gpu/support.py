@@ -21,6 +21,7 @@ MAX_PIXELS = 2**30  # kernels count pixels in 32 bits, though their offsets have
 # Left to itself, ptxas spills a few registers to fit one more program on a multiprocessor. Triton's
 # default for fused multiply-adds depends on its version and on the environment.
 LAUNCH = {"maxnreg": 255, "enable_fp_fusion": True}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @cache
@@ -129,7 +130,8 @@ def route(
 
 def empty_channels_last(like: Tensor, shape: tuple[int, ...], axis: int = 1) -> Tensor:
     """Return an empty tensor of this shape in which `axis` varies fastest, and the rest in turn."""
-    return like.new_empty((*shape[:axis], *shape[axis + 1 :], shape[axis])).movedim(-1, axis)
+    order = *range(axis), *range(axis + 1, len(shape)), axis
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 
 
 def channels_last_like(tensor: Tensor) -> Tensor:
@@ -146,6 +148,9 @@ def copies_like(tensor: Tensor) -> Tensor:
 
 def channels_last(tensor: Tensor, axis: int = 1) -> Tensor:
     """Return `tensor` as dense channels-last memory, copying it only if it is not."""
+    layout = _CHANNELS_LAST.get(tensor.ndim)
+    if axis == 1 and layout is not None and tensor.is_contiguous(memory_format=layout):
+        return tensor
     return tensor.movedim(axis, -1).contiguous().movedim(-1, axis)
 
 

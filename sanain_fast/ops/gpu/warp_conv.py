@@ -6,10 +6,14 @@ from typing import Any
 from torch import Tensor
 
 from sanain_fast.ops.core.autograd import Backward, Gradients, contiguous_like
+from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.gpu import support
+from sanain_fast.ops.steerable_conv import OP as CONV
 from sanain_fast.ops.warp_conv import OP, WarpConv
+from sanain_fast.ops.warp_copies import OP as COPIES
 from sanain_fast.reference._tensors import constant, wide
 from sanain_fast.reference.steerable_conv import expand_bias, expand_filter, invariant_direction
+from sanain_fast.reference.warp_conv import stack_moments
 from sanain_fast.steerable.basis import Basis
 from sanain_fast.steerable.group import Array
 
@@ -94,3 +98,17 @@ OP.add(
         multiplies=lambda spec: len(spec.scale) * spec.conv(spec.x).dense_multiplies(),
     )
 )
+
+
+def _apart(spec: WarpConv) -> Tensor:
+    """The two ops, each on its own best route."""
+    copies = COPIES.overload(spec.x, spec.scale, spec.fill).flatten(0, 1)
+    y = CONV.overload(*spec.conv(copies).flat()).unflatten(0, spec.scale.shape[:2])
+    return stack_moments(y) if spec.moments else y
+
+
+def _off_gpu(spec: WarpConv) -> str | None:
+    return None if spec.x.is_cuda else "it takes only a GPU's tensors"
+
+
+OP.add(Route("apart", "apart", _apart, _off_gpu, rank=40, speculative=True))

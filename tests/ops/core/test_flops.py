@@ -66,7 +66,7 @@ def test_every_route_counts_its_own_method(route):
     call = Call.parse(x, layer.weight, None, *layer._options())
     if route.name == "registers":  # which takes only half precision
         call = Call.parse(x.half(), layer.weight, None, *layer._options())
-    if route.name == "dense":
+    if route.name in ("dense", "patches"):
         expected = flops(torch.conv2d, x, x.new_ones(8, 8, 3, 3))
     else:
         expected = flops(SteerableConv(C4, C4, 3), x.cpu())

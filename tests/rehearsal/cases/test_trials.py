@@ -57,6 +57,32 @@ def test_a_capture_takes_the_route_that_is_fastest_on_the_device(restart):
             assert route_of(x) == "tabled"
 
 
+def test_an_eager_call_keeps_the_layout_of_the_route_that_a_capture_takes(restart, monkeypatch):
+    """Otherwise the next layer would meet a new layout in the capture, and get the reference."""
+
+    def turned(spec):
+        return spec.reference().contiguous(memory_format=torch.channels_last)
+
+    monkeypatch.setattr(OP, "routes", [Route("turned", "turned", turned), REFERENCE])
+    restart(host=5)
+    assert route_of(torch.randn(2, 3, 3, 3, device="cuda")) == "turned"
+
+
+def test_a_route_that_calls_ops_is_timed_with_the_routes_of_a_capture(restart):
+    x, seen = torch.randn(2, 3, 3, 3, device="cuda"), []
+    restart(host=5)
+    assert route_of(x) == "reference"
+
+    def nested(spec):
+        seen.append(route_of(x))
+        return spec.reference()
+
+    tuning.TUNER.stopwatch = lambda work, device: Seconds(1, 1)
+    other = Upsample.parse(x, None, [6, 6], "linear")
+    tuning.TUNER.choose([Route("nested", "nested", nested), REFERENCE], other)
+    assert seen == ["reference", "reference", "tabled"]  # two checks, and the timing's warm-up
+
+
 def test_a_tracer_that_reads_a_choice_leaves_nothing_to_upload(restart):
     """The first run under mode="reduce-overhead" must leave no new tensor behind."""
     x = torch.randn(2, 3, 3, 3, device="cuda")

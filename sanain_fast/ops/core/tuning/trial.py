@@ -89,15 +89,17 @@ class Trial(Generic[AnySpec]):
             found |= {f"the gradient to {n}": grad for n, grad in zip(leaves, grads, strict=True)}
         return found
 
-    def run_between_layers(self, function: Run) -> None:
+    def run_between_layers(self, function: Run) -> list[tuple[int, ...]]:
         """Run it as between layers that use the layout of the first function to have run.
 
-        Its gradients arrive in that layout, and results in another are copied to it.
+        Its gradients arrive in that layout, and results in another are copied to it. Return the
+        results' own strides.
         """
         found = self.run(function)
         for index, seed in self.seeds.items():
             if (result := found[f"result {index}"]).stride() != seed.stride():
                 torch.empty_like(seed).copy_(result)
+        return [found[f"result {index}"].stride() for index in self.seeds]
 
     def expected(self, reference: Run) -> Values:
         """Run the reference, even where torch would refuse its backward as nondeterministic."""

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -27,8 +28,15 @@ Stopwatch = Callable[[Callable[[], object], torch.device], Seconds]
 
 
 class Choice(NamedTuple):
+    """Both give one layout, or the next layer's call in a capture would be an untried one."""
+
     eager: Route[Any]  # the fastest with the host's time counted
     replayed: Route[Any]  # and without, as in a CUDA graph
+
+
+class Timing(NamedTuple):
+    seconds: Seconds = _NEVER
+    strides: Sequence[tuple[int, ...]] = ()  # of the results
 
 
 def applies(x: Tensor) -> bool:
@@ -41,6 +49,19 @@ def _unobserved() -> Iterator[None]:
     own = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
     with own, without_dispatch_modes():
         yield
+
+
+_for_replay = ContextVar("for_replay", default=False)
+
+
+@contextmanager
+def _as_in_a_graph() -> Iterator[None]:
+    """Have the ops that a route calls take the routes that a capture would give them."""
+    token = _for_replay.set(True)
+    try:
+        yield
+    finally:
+        _for_replay.reset(token)
 
 
 def _flags() -> tuple[Hashable, ...]:
@@ -96,16 +117,23 @@ class Tuner:
         """The last of `routes` is the reference. It takes any call for which nothing is checked."""
         key = _key(spec)
         try:
-            eager, replayed = self.chosen[key]
+            is_new = key not in self.chosen
         except TypeError:  # symbolic sizes have no hash
             return self._choose_anew(routes, spec, None)
-        except KeyError:
-            return self._choose_anew(routes, spec, key)
+        if is_new:
+            route = self._choose_anew(routes, spec, key)
+            if key not in self.chosen or not _for_replay.get():
+                return route
+        eager, replayed = self.chosen[key]
         if replayed is eager:
             return eager
+        if _for_replay.get():
+            self.unprepared.discard(key)
+            return replayed
         if key in self.unprepared:  # a call that repeats may be captured later
-            if _can_try(spec) and _prepared(replayed, spec):
-                self.unprepared.discard(key)
+            with _as_in_a_graph():
+                if _can_try(spec) and _prepared(replayed, spec):
+                    self.unprepared.discard(key)
             return eager
         return replayed if spec.x.is_cuda and torch.cuda.is_current_stream_capturing() else eager
 
@@ -162,14 +190,17 @@ class Tuner:
             right, clean = self._check([route for route in able if not route.speculative], spec)
             return Choice(right[0], right[0]), clean
         right, clean = self._check(able, spec)
-        times = dict.fromkeys(right, _NEVER)
+        timings = dict.fromkeys(right, Timing())
         if len(right) > 1:
-            with suppress(torch.OutOfMemoryError):
+            with suppress(torch.OutOfMemoryError), _as_in_a_graph():
                 trial = Trial(spec)  # a kernel runs first, so that all are timed in its layout
                 for route in right:
-                    times[route] = self._time(route, trial, min(map(sum, times.values())))
-        eager = min(right, key=lambda route: sum(times[route]))
+                    to_beat = min(sum(each.seconds) for each in timings.values())
+                    timings[route] = self._time(route, trial, to_beat)
+        times = {route: timing.seconds for route, timing in timings.items()}
         replayed = min(right, key=lambda route: times[route].device)
+        alike = (route for route in right if timings[route].strides == timings[replayed].strides)
+        eager = min(alike, key=lambda route: sum(times[route]))
         return Choice(eager, replayed), clean and _NEVER not in times.values()
 
     def _check(self, routes: Routes, spec: Spec) -> tuple[list[Route[Any]], bool]:
@@ -201,15 +232,15 @@ class Tuner:
                     right.append(kernel)
                 pending.remove(kernel)
 
-    def _time(self, route: Route[Any], trial: Trial[Any], to_beat: float) -> Seconds:
-        least, work = _NEVER, partial(trial.run_between_layers, route.run)
+    def _time(self, route: Route[Any], trial: Trial[Any], to_beat: float) -> Timing:
+        least, strides, work = _NEVER, [], partial(trial.run_between_layers, route.run)
         with suppress(torch.OutOfMemoryError):
-            work()  # libraries choose their algorithms, and the allocator grows
+            strides = work()  # libraries choose their algorithms, and the allocator grows
             for _ in range(_SAMPLES):
                 least = Seconds(*map(min, least, self.stopwatch(work, trial.spec.x.device)))
                 if least.device > 3 * to_beat:
                     break
-        return least
+        return Timing(least, strides)
 
     def _warn(self, route: Route[Any], spec: Spec, fault: str) -> None:
         if (spec.op, route.title) not in self.warned:
