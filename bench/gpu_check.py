@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,11 @@ SOURCES = ("pyproject.toml", "setup.py", "README.md", "LICENSE", "csrc", "kernel
 WORKLOADS = ("affnist", "sim2mnist", "cifar10", "imagenet", "shrec17")
 PEERS = ("escnn", "dense")
 DEFAULT_STAGES = ("build", "routes", "workloads")
-STAGES = (*DEFAULT_STAGES, "ops", "tests", "sanitize")
-PARALLEL = (
-    "routes",
-    "tests",
-    "sanitize",
-)  # these mostly compile. A timing needs the GPU to itself.
+STAGES = (*DEFAULT_STAGES, "published", "ops", "tests", "sanitize")
+TIMED = ("workloads", "published", "ops")
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 DOCTOR = [sys.executable, "-m", "sanain_fast", "doctor"]
+PUBLISHED = "from tests.interop.published import MODELS; print(*MODELS, sep=chr(10))"
 
 Units = dict[str, list[str]]  # commands by name
 
@@ -87,6 +85,9 @@ def sanitizer_units(site: Path, tiny: bool) -> Units:
 
 def timing_units(stage: str, report: Path, tiny: bool) -> Units:
     script = [sys.executable, str(ROOT / "bench/gpu/timing.py"), "--out", str(report)]
+    if stage == "published":
+        listed = subprocess.check_output([sys.executable, "-c", PUBLISHED], cwd=ROOT, text=True)
+        return {name: [*script, stage, name] for name in listed.splitlines()[: 1 if tiny else None]}
     names = ["tiny"] if tiny else [*WORKLOADS, *(() if stage == "workloads" else ("wide", "warps"))]
     if stage == "workloads":  # a process each, since a failed capture can spoil the next
         return {f"{n} {net}": [*script, net, n] for n in names for net in ("ours", *PEERS)}
@@ -146,7 +147,8 @@ def execute(command: list[str], seconds: float, **options: object) -> tuple[str,
 def run_stage(stage: str, units: Units, args: argparse.Namespace, last: bool) -> bool:
     """Run the units that have not passed yet, and say whether all have now.
 
-    Nothing but the very last unit may take more than half of the time that is left.
+    Timed units go in waves: those of a wave compile side by side, and then take turns on the GPU.
+    Nothing but the very last wave may take more than half of the time that is left.
     """
     passed = (row for row in read(args.out) if row.get("status") == "passed")
     done = {row["unit"] for row in passed if row["stage"] == stage != "build"}
@@ -163,17 +165,21 @@ def run_stage(stage: str, units: Units, args: argparse.Namespace, last: bool) ->
         env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
     deadline = args.deadline if last else (args.deadline + time.monotonic()) / 2
 
-    def run(unit: str) -> bool:
+    def run(end: float, unit: str) -> bool:
         start = time.monotonic()
-        share = 1 if stage in PARALLEL or unit == waiting[-1] else 0.5
-        status, output = execute(units[unit], share * (deadline - start), cwd=args.site, env=env)
+        status, output = execute(units[unit], end - start, cwd=args.site, env=env)
         row = dict(stage=stage, unit=unit, status=status, seconds=round(time.monotonic() - start))
         add(args.out, row | {"output": output[-20000:]})
         print(f"{stage:10}{unit:50}{status}", flush=True)
         return status == "passed"
 
-    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2) if stage in PARALLEL else 1) as pool:
-        return all([*pool.map(run, waiting)])
+    size, verdicts = args.jobs if stage in TIMED else len(units), []
+    with ThreadPoolExecutor(args.jobs) as pool:
+        while waiting:
+            wave, waiting = waiting[:size], waiting[size:]
+            end = (deadline + time.monotonic()) / 2 if waiting else deadline
+            verdicts += pool.map(partial(run, end), wave)
+    return all(verdicts)
 
 
 def main() -> int:
@@ -185,6 +191,9 @@ def main() -> int:
     parser.add_argument("--site", type=Path, default=ROOT / "build/gpu_check", help="to install in")
     parser.add_argument(
         "--minutes", type=float, default=9.5, help="for all stages (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--jobs", type=int, default=((os.cpu_count() or 1) + 1) // 2, help="processes at a time"
     )
     parser.add_argument("--tiny", action="store_true", help="try the script itself, on the CPU")
     args = parser.parse_args()

@@ -35,8 +35,6 @@ from ._halving import unpool, window_start, window_step
 from .field_norm_act_statistics import field_norm_act_moments, field_norm_act_statistics
 from .sum_runs import add_up
 
-_PROGRAMS = 2048  # about how many share a map
-_TILE, _FOURIER_TILE, _LEAST, _WARPS, _LANES, _UNROLL = 1024, 4096, 4, 4, 64, 4
 _PARAMETERS = ("weight", "bias", "mean", "variance")
 
 
@@ -134,6 +132,21 @@ def field_norm_act_backward(
 # fmt: on
 
 
+class _Sweep(NamedTuple):
+    """How a kernel goes over a map. These were the fastest on an H100."""
+
+    tile: int  # elements
+    lanes: int  # at most
+    warps: int
+    programs: int  # about. Those that leave partial sums should be few.
+
+
+_MOMENTS = _Sweep(2048, 16, 4, 1056)
+_FORWARD, _FOURIER_FORWARD = _Sweep(2048, 64, 4, 8448), _Sweep(512, 32, 1, 8448)
+_BACKWARD, _FOURIER_BACKWARD = _Sweep(2048, 32, 4, 528), _Sweep(512, 32, 1, 1056)
+_FILLING = 1056  # programs that keep a GPU busy
+
+
 class _Tiling(NamedTuple):
     """A map of `rows` × `channels`, cut into `blocks` of channels and `runs` of `run` rows."""
 
@@ -145,24 +158,24 @@ class _Tiling(NamedTuple):
     blocks: int
     run: int
     runs: int
+    warps: int
 
     @staticmethod
-    def of(x: Tensor, fourier: int = 1) -> "_Tiling":
+    def of(x: Tensor, sweep: _Sweep, fourier: int = 1) -> "_Tiling":
         channels, padded = x.shape[1], 1 << (fourier - 1).bit_length()
         rows, needed = x.numel() // channels, channels // fourier * padded
-        lanes = min(1 << (needed - 1).bit_length(), _LANES)
-        height = (_TILE if fourier == 1 else _FOURIER_TILE) // lanes
-        blocks = ceil_div(needed, lanes)
-        run = height * max(
-            ceil_div(rows * blocks, height * _PROGRAMS), _LEAST if fourier == 1 else 1
-        )
-        pack = math.gcd(channels, 8)
-        return _Tiling(rows, channels, height, lanes, pack, blocks, run, ceil_div(rows, run))
+        lanes = min(1 << (needed - 1).bit_length(), sweep.lanes)
+        height, blocks = sweep.tile // lanes, ceil_div(needed, lanes)
+        tiles = ceil_div(rows * blocks, height)
+        least = min(4, ceil_div(tiles, _FILLING))  # that pay for a program's coefficients
+        run = height * max(ceil_div(tiles, sweep.programs), least, 1)
+        pack, runs = math.gcd(channels, 8), ceil_div(rows, run)
+        return _Tiling(rows, channels, height, lanes, pack, blocks, run, runs, sweep.warps)
 
 
 def statistics(x: Tensor, size: int, step: int) -> Tensor:
     """Return the mean and variance of fields of `size` channels, every `step`-th invariant."""
-    t = _Tiling.of(x)
+    t = _Tiling.of(x, _MOMENTS)
     partials, result = empty_wide(x, 2, t.channels, t.runs), empty_wide(x, 2, t.channels // size)
     launch(
         field_norm_act_moments,
@@ -176,7 +189,7 @@ def statistics(x: Tensor, size: int, step: int) -> Tensor:
         t.height,
         t.lanes,
         wide(x),
-        num_warps=_WARPS,
+        num_warps=t.warps,
     )
     launch(
         field_norm_act_statistics,
@@ -187,9 +200,8 @@ def statistics(x: Tensor, size: int, step: int) -> Tensor:
         t.run,
         size,
         step,
-        2048,
+        1024,
         wide(x),
-        num_warps=8,
     )
     return result
 
@@ -214,8 +226,12 @@ class Fields(NamedTuple):
     def _fourier(self) -> int:
         return 1 if self.table is None else self.size
 
-    def _tiling(self, like: Tensor) -> _Tiling:
-        return _Tiling.of(like, self._fourier)
+    def _forward_tiling(self, y: Tensor) -> _Tiling:
+        return _Tiling.of(y, _FORWARD if self.table is None else _FOURIER_FORWARD, self._fourier)
+
+    def _backward_tiling(self) -> _Tiling:
+        sweep = _BACKWARD if self.table is None else _FOURIER_BACKWARD
+        return _Tiling.of(self.x, sweep, self._fourier)
 
     def _launch(self, function: Any, t: _Tiling, *tensors: Tensor | None) -> None:
         x, samples = self.x, 0 if self.table is None else len(self.table)
@@ -225,10 +241,10 @@ class Fields(NamedTuple):
         steps = numbered(self.activation), self.pool, tuple(pool_windows(sizes))
         constants = (t.pack, t.height, t.lanes, self._fourier, wide(x), *steps)
         args = (*tensors, t.rows, t.run, *operands, self.eps, *counts, *constants)
-        launch(function, t.runs * t.blocks, *args, maxnreg=255, num_warps=_WARPS)
+        launch(function, t.runs * t.blocks, *args, maxnreg=255, num_warps=t.warps)
 
     def forward(self, y: Tensor) -> None:
-        self._launch(field_norm_act_forward, self._tiling(y), y, None)
+        self._launch(field_norm_act_forward, self._forward_tiling(y), y, None)
 
     def backward(
         self,
@@ -239,10 +255,10 @@ class Fields(NamedTuple):
         batch_statistics: bool,
     ) -> tuple[Tensor | None, Tensor | None]:
         """Fill `to_x` and `to_residual`. Return the gradients to weight and bias, if asked."""
-        t, winners = self._tiling(self.x), None
+        t, winners = self._backward_tiling(), None
         if self.pool == "max":
             winners = torch.empty_like(grad, dtype=torch.int8)
-            self._launch(field_norm_act_forward, self._tiling(grad), None, winners)
+            self._launch(field_norm_act_forward, self._forward_tiling(grad), None, winners)
         sweep = partial(self._launch, field_norm_act_backward, t, grad, winners)
         if not (to_parameters or batch_statistics):
             sweep(to_x, to_residual, None, None, None)
@@ -261,5 +277,5 @@ class Fields(NamedTuple):
         else:
             norm = self._replace(residual=None, table=None, activation="none", pool="none")
             tensors = to_z, None, to_x, None, None, *sums
-            norm._launch(field_norm_act_backward, norm._tiling(self.x), *tensors)
+            norm._launch(field_norm_act_backward, norm._backward_tiling(), *tensors)
         return sums

@@ -40,13 +40,14 @@ def write_patches(
     for first in range(0, ROW, TERMS):
         term = first + tl.arange(0, TERMS)[None, :]
         beyond, tap = _position(term // CHANNELS, KERNEL)
-        offset, inside = term % CHANNELS * by_channel, (pixel < pixels) & (beyond == 0)
+        offset = term % CHANNELS * by_channel
+        outside = (pixels - 1 - pixel) | -beyond  # negative if so. As booleans, these would spill.
         for axis in tl.static_range(3):
             offset += tap[axis] * DILATION * strides[axis]
             if PADDING[axis] > 0:
                 at = position[axis] * STRIDE[axis] - PADDING[axis] + tap[axis] * DILATION
-                inside &= at.to(tl.uint32) < sizes[axis].to(tl.uint32)
-        values = tl.where(beyond == 0, tl.load(x + offset, inside, 0), 1)
+                outside |= at | (sizes[axis] - 1 - at)
+        values = tl.where(beyond == 0, tl.load(x + offset, outside >= 0, 0), 1)
         tl.store(patches + pixel.to(tl.int64) * ROW + term, values, (pixel < pixels) & (term < ROW))
 
 

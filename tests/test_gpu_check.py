@@ -28,7 +28,7 @@ def results(folder):
 
 @pytest.mark.full
 def test_every_stage_runs_on_the_installed_package(tmp_path):
-    for stages in ([], ["ops", "tests", "sanitize"]):
+    for stages in ([], ["published", "ops", "tests", "sanitize"]):
         done = gpu_check(tmp_path, *stages, "--minutes", "60")
         rows = results(tmp_path)
         faults = [row for row in rows if "fault" in row or row.get("status", "passed") != "passed"]
@@ -42,6 +42,7 @@ def test_every_stage_runs_on_the_installed_package(tmp_path):
     for key, more in (("matches", set()), ("eager_ms", {("steerable_conv", "cuDNN alone")})):
         assert {(row.get("op"), row.get("backend")) for row in rows if key in row} >= routes | more
     assert [row["against"] for row in rows if "speed_up" in row] == ["reference", "escnn", "dense"]
+    assert [row["dtype"] for row in rows if "library_ms" in row] == ["float32", "bfloat16"]
 
     assert gpu_check(tmp_path, "routes", "workloads", "ops").returncode == 0
     assert results(tmp_path) == rows  # what has passed is not run again

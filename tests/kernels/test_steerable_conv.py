@@ -81,6 +81,11 @@ def test_the_dense_route_matches_the_reference(monkeypatch, name):
     check(case(*CASES[name]))
 
 
+def test_the_dense_route_on_enough_fields_for_its_large_tiles(monkeypatch):
+    monkeypatch.setattr(OP, "routes", [dense.ROUTE, OP.routes[-1]])
+    check(case("C4.regular", "C4.regular", 3, (67, 62), (1, 2, 3), 1, 1))
+
+
 @pytest.mark.parametrize(
     "name", ["stem", "O stem", "D4 dilated", "C3 even kernel", "C8 1x1, strided and padded"]
 )

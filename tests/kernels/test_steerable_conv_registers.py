@@ -79,9 +79,11 @@ def test_each_weight_is_one_matrix_and_both_directions_share_a_kernel(field, ker
 QUICK = {
     "C4 3x3": (C4, C4, 3, (5, 3), (2, 3, 4), 1, 1),
     "1x1, whole tiles and a half": (SCALAR, C4, 1, (19, 69), (1, 3, 5)),
+    "3x3, in the gradient's large tiles": (SCALAR, SCALAR, 3, (61, 29), (1, 3, 5), 1, 1),
 }
 SLOW = {
     "C8 3x3": (C8, C8, 3, (17, 3), (2, 3, 4), 1, 1),
+    "C8 3x3, in the gradient's large tiles": (C8, C8, 3, (50, 20), (1, 3, 4), 1, 1),
     "C8 1x1, strided": (C8, C8, 1, (35, 18), (1, 5, 6), 2),
     "D4 3x3, padded unevenly": (D4, D4, 3, (2, 3), (1, 3, 8), 1, [2, 0]),
     "D4 1x1": (D4, D4, 1, (3, 2), (2, 3, 3)),

@@ -122,6 +122,8 @@ def pooled_volumes(dtype):
 
 MORE = {
     "wide convolution": conv("C8.regular", 33, 70, 3, (1, 5, 4)),
+    "convolution in large tiles": conv("C8.regular", 64, 64, 3, (1, 3, 4)),
+    "pointwise convolution in large tiles": conv("C8.regular", 5, 70, 1, (1, 3, 4)),
     "pointwise convolution": conv("C8.regular", 9, 40, 1, (2, 5, 4)),
     "strided convolution": conv("D4.regular", 5, 18, 3, (2, 7, 6), stride=2),
     "convolution of half-sized fields": conv("C4.regular", 40, 17, 3, (3, 3, 11)),

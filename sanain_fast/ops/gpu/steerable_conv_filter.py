@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sanain_fast.ops.gpu import support
 
-_EXPAND, _CONTRACT = (32, 64, 16, 2, 4), (16, 64, 32, 3, 4)
+_MANY_PAIRS = 4096  # of fields: enough to fill an H100 with the larger tiles
 
 
 def _exact(table: Tensor, expanded: Tensor) -> str:
@@ -25,13 +25,12 @@ def expand(weight: Tensor, table: Tensor, expanded: Tensor, precision: str = "ie
     chunks, _, outer, chunk, inner = expanded.shape
     if weight.stride(2) != 1:
         weight = weight.contiguous()
-    pairs, slots, columns, stages, warps = _EXPAND
+    pairs, slots = 64 if fields_out * fields_in >= _MANY_PAIRS else 32, 64
     programs = -(-fields_out * chunks * chunk // pairs) * -(-outer * inner // slots)
     support.kernels("expand_filter").expand_filter[(programs,)](
         *(weight, table, expanded, fields_out, fields_in, chunk, *weight.stride()[:2]),
-        *(filters, outer, inner, pairs, slots, columns, _exact(table, expanded), precision),
-        num_stages=stages,
-        num_warps=warps,
+        *(filters, outer, inner, pairs, slots, 16, _exact(table, expanded), precision),
+        num_stages=2,
         **support.LAUNCH,
     )
     return expanded
@@ -42,14 +41,17 @@ def contract(expanded: Tensor, table: Tensor, fields_in: int) -> Tensor:
     _, fields_out, outer, chunk, inner = expanded.shape
     filters = table.shape[0]
     weight = table.new_empty(fields_out, fields_in, filters)
-    small = outer * inner <= 64  # then a program takes more pairs of fields, and pads less
-    pairs, slots, columns = (64, 16, 16) if small else _CONTRACT[:3]
+    if outer * inner <= 64:  # a program takes more pairs of fields, and pads less
+        pairs, slots, columns = 64, 16, 16
+    elif fields_out * fields_in >= _MANY_PAIRS:
+        pairs, slots, columns = 64, 32, 64
+    else:
+        pairs, slots, columns = 16, 64, 32
     programs = -(-fields_out * fields_in // pairs) * -(-filters // columns)
     support.kernels("expand_filter").contract_filter[(programs,)](
         *(expanded, table, weight, fields_out, fields_in, chunk),
         *(filters, outer, inner, pairs, slots, columns, _exact(table, expanded)),
-        num_stages=_CONTRACT[3],
-        num_warps=_CONTRACT[4],
+        num_stages=3,
         **support.LAUNCH,
     )
     return weight

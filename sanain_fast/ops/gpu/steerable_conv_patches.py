@@ -18,7 +18,7 @@ from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 
 _ALIGNED = 8  # the channels that cuDNN reads at once
 _MOST_GROWTH = 4  # the patches' memory, as a multiple of the result's
-_TILE, _TERMS, _SUMS = 2048, 32, 256
+_PIXELS, _TERMS = 128, 32  # of a program's tile
 
 
 def _terms(spec: SteerableConv) -> int:
@@ -46,9 +46,9 @@ def _patches(spec: SteerableConv) -> Tensor:
     patches, pixels = support.empty_channels_last(x, (batch, row, *sides)), batch * math.prod(sides)
     sizes, constants = _geometry(spec)
     terms = min(_TERMS, 1 << (row - 1).bit_length())
-    support.kernels("patches").write_patches[(-(-pixels * terms // _TILE),)](
+    support.kernels("patches").write_patches[(-(-pixels // _PIXELS),)](
         *(x, patches, pixels, *sizes, *x.stride()[:2], *_three(x.stride()[2:], 0)),
-        *(*constants, row, _TILE // terms, terms),
+        *(*constants, row, _PIXELS, terms),
         num_stages=1,
         **support.LAUNCH,
     )
@@ -58,8 +58,8 @@ def _patches(spec: SteerableConv) -> Tensor:
 def _input_gradient(spec: SteerableConv, to_patches: Tensor) -> Tensor:
     to_x, (sizes, constants) = support.channels_last_like(spec.x), _geometry(spec)
     pixels, wide = len(to_x) * math.prod(sizes[:3]), support.kernels("_common").wide(to_x)
-    support.kernels("patches").sum_patches[(-(-pixels // _SUMS), to_x.shape[1])](
-        *(to_patches, to_x, pixels, to_patches.shape[1], *sizes, *constants, _SUMS, wide),
+    support.kernels("patches").sum_patches[(-(-pixels // _PIXELS), to_x.shape[1])](
+        *(to_patches, to_x, pixels, to_patches.shape[1], *sizes, *constants, _PIXELS, wide),
         num_stages=1,
         **support.LAUNCH,
     )

@@ -23,8 +23,7 @@ _CHUNK, _BAND = 16, 8  # as in the kernels
 _BUNDLE = 2  # the matrices that are loaded at once
 _MAX_FIELD_SIZE, _MAX_MATRICES, _MAX_STEP_MATRICES = 8, 48, 12  # those of C8 fill a program
 _PLACES = 32  # of a spectrum, that one program writes
-_PAIRS, _OUTPUTS = 64, 32  # the pairs of pixels, and the fields, that one program computes
-_STAGES, _GRADIENT = 3, (2, 16, 3)
+_PAIRS, _OUTPUTS = 32, 32  # the pairs of pixels, and the fields, that one program computes
 _VALUE_COST = 160  # the multiply-adds that cuDNN does on an RTX 4090 while memory moves a value
 _PROGRAMS = 528  # how many share a weight gradient: fixed, so that its sums keep their order
 
@@ -128,18 +127,27 @@ def convolve(source: Spectrum, weight: Tensor, bias: Tensor | None) -> Tensor:
                 *(chunks, bands, len(weight), first_band, tiles),
                 *(recipe_for(basis), source.window.stride[0], count, _BUNDLE, _PAIRS, outputs),
                 num_warps=_PAIRS // 8,
-                num_stages=_STAGES,
+                num_stages=3 if basis.kernel_size == 1 else 2,
                 **support.LAUNCH,
             )
             first_band += tiles * outputs // _BAND
     return y
 
 
+def _gradient_tile(source: Spectrum, grad: Spectrum) -> tuple[int, int]:
+    """Return a program's chunks, of which each warp takes one, and its output fields.
+
+    The larger tiles are the faster on an H100 where the layer fills them.
+    """
+    if max(step.matrices for step in recipe_for(source.basis).steps) <= 2:  # as with a 1×1 filter
+        return 4, 128 if grad.fields > 64 else 64
+    return 2 if len(source.values) % 4 else 4, 16  # 32 fields would spill registers
+
+
 def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
     """`grad` is the gradient to the result, analysed for the transposed convolution."""
     recipe, chunks, pairs = recipe_for(source.basis), len(source.values), len(source.corners)
-    few_matrices = max(step.matrices for step in recipe.steps) <= 2  # as with a 1×1 filter
-    warps, outputs = (4, 64) if few_matrices else _GRADIENT[:2]  # a warp takes one chunk
+    warps, outputs = _gradient_tile(source, grad)
     tiles = -(-chunks // warps) * -(-grad.fields // outputs) * len(recipe.steps)
     span = 64 * max(1, -(-pairs // (64 * max(1, _PROGRAMS // tiles))))
     parts, count = -(-pairs // span), recipe.expansion.shape[1]
@@ -152,7 +160,7 @@ def weight_gradient(source: Spectrum, grad: Spectrum) -> Tensor:
         *(*source.extent, chunks, grad.fields, span),
         *(recipe, source.window.stride[0], count, warps, outputs),
         num_warps=warps,
-        num_stages=_GRADIENT[2],
+        num_stages=3,
         **support.LAUNCH,
     )
     total = shares[0] if parts == 1 else shares.sum(0)

@@ -1,8 +1,12 @@
 """Each route's compiled code against the float64 reference, forward and backward."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+import sanain_fast as sf
+from sanain_fast.ops.core import backends
 from sanain_fast.ops.core.registry import OPS
 from tests.rehearsal import calls
 
@@ -42,6 +46,15 @@ def test_each_op_in_other_precisions(op, precision):
     dtype, tf32, rounded_as = PRECISIONS[precision]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
         assert_each_route_matches(calls.of_doctor(dtype)[op], rounded_as)
+
+
+@pytest.mark.parametrize("moments", [False, True])
+def test_the_stretch_apart_from_its_convolution(moments):
+    spec = replace(calls.of_doctor(HALF)["warp_conv"], moments=moments)
+    (route,) = (each for each in OPS["warp_conv"].routes if each.name == "apart")
+    with sf.use_backend("reference"), backends.record() as ran:
+        calls.assert_matches_reference(route, spec)
+    assert {op for op, _ in ran} == {"warp_copies", "steerable_conv"}
 
 
 def test_every_triton_route_has_a_call():

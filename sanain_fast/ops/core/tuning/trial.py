@@ -85,7 +85,9 @@ class Trial(Generic[AnySpec]):
         if live:
             leaves = {name: t for name, t in self.spec.tensors().items() if t.requires_grad}
             operands = list(live), list(leaves.values()), list(live.values())
-            grads = torch.autograd.grad(*operands, materialize_grads=True)
+            # On autograd's own thread, cuBLAS would warn if it were the first to use the GPU.
+            with torch.autograd.set_multithreading_enabled(False):
+                grads = torch.autograd.grad(*operands, materialize_grads=True)
             found |= {f"the gradient to {n}": grad for n, grad in zip(leaves, grads, strict=True)}
         return found
 
