@@ -32,7 +32,7 @@ def write_patches(
 ) -> None:
     """One program writes the rows of PIXELS pixels, TERMS terms at a time."""
     pixel = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None]
-    sample, position = _position(pixel, (out_depth, out_height, out_width))
+    sample, position = _position(tl.minimum(pixel, pixels - 1), (out_depth, out_height, out_width))
     sizes, strides = (depth, height, width), (by_z, by_y, by_x)
     x += sample * by_sample
     for axis in tl.static_range(3):
@@ -40,14 +40,13 @@ def write_patches(
     for first in range(0, ROW, TERMS):
         term = first + tl.arange(0, TERMS)[None, :]
         beyond, tap = _position(term // CHANNELS, KERNEL)
-        offset = term % CHANNELS * by_channel
-        outside = (pixels - 1 - pixel) | -beyond  # negative if so. As booleans, these would spill.
+        offset, inside = term % CHANNELS * by_channel, beyond == 0
         for axis in tl.static_range(3):
             offset += tap[axis] * DILATION * strides[axis]
             if PADDING[axis] > 0:
                 at = position[axis] * STRIDE[axis] - PADDING[axis] + tap[axis] * DILATION
-                outside |= at | (sizes[axis] - 1 - at)
-        values = tl.where(beyond == 0, tl.load(x + offset, outside >= 0, 0), 1)
+                inside &= at.to(tl.uint32) < sizes[axis].to(tl.uint32)
+        values = tl.where(beyond == 0, tl.load(x + offset, inside, 0), 1)
         tl.store(patches + pixel.to(tl.int64) * ROW + term, values, (pixel < pixels) & (term < ROW))
 
 

@@ -28,6 +28,12 @@ def repeatable():
 
 
 @pytest.fixture
+def not_repeatable(repeatable):
+    """In deterministic mode no route is timed, and torch upsamples in another type."""
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
 def gpu():
     """What a test can set and see on the pretend GPUs alone."""
     if not pretend.active:

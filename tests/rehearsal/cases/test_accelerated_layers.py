@@ -37,7 +37,7 @@ def test_norms_gates_pools_and_upsampling_run_on_kernels():
         assert relative_error(ours, true) < TOLERANCE[torch.float32][1]
 
 
-def test_upsampling_under_autocast_gives_escnns_type():
+def test_upsampling_under_autocast_gives_escnns_type(not_repeatable):
     escnn = pytest.importorskip("escnn")
     space = escnn.gspaces.rot2dOnR2(4)
     fields = escnn.nn.FieldType(space, [space.regular_repr])

@@ -323,7 +323,8 @@ def test_published_models(name, replays):
     pytest.importorskip(MODELS[name].peer.name)
 
     def script(model):
-        inputs = torch.randn(WARM + 1, *case.small, device="cuda")
+        # Each is aligned, as a graph's copy is. cuDNN takes another algorithm for one that is not.
+        inputs = [torch.randn(case.small, device="cuda") for _ in range(WARM + 1)]
         found = [step(model, x, loss=lambda y: y.square().mean()) for x in inputs]
         model.eval()
         with torch.no_grad():

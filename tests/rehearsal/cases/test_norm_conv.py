@@ -23,7 +23,7 @@ pytestmark = [
 
 
 @pytest.fixture
-def spec(monkeypatch, tmp_path):
+def spec(monkeypatch, tmp_path, not_repeatable):
     """A call that is small, but gets a trial. Its two ops get none."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(OP, "routes", [replace(ROUTE, drawback=lambda spec: None), OP.routes[-1]])

@@ -68,6 +68,19 @@ class Synchronising(Small):
         return super().forward(x, target)
 
 
+class SynchronisingBackward(Small):
+    """The same, on autograd's thread."""
+
+    def build(self):
+        def wait(gradient):
+            if torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize()
+
+        network = super().build()
+        next(network.parameters()).register_hook(wait)
+        return network
+
+
 def split_for(task=TWO_CLASSES, **options):
     x, y = spots(SAMPLES)
     labels = y if task is TWO_CLASSES else np.float32(y[:, None])
@@ -199,7 +212,10 @@ def test_resident_patches_are_the_hosts(tmp_path, axes):
     assert not all(target.sum(1).all() for _, target in found)  # some reach past their sample
 
 
-@pytest.mark.parametrize(("kind", "cause"), [(Waiting, "host waits"), (Synchronising, "failed")])
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [(Waiting, "host waits"), (Synchronising, "failed"), (SynchronisingBackward, "failed")],
+)
 def test_a_model_that_waits_trains_eagerly_with_one_notice(kind, cause, capsys):
     assert_close(trained(trainer_for(kind), split_for()), trained(trainer_for(), split_for()))
     (notice,) = capsys.readouterr().err.splitlines()

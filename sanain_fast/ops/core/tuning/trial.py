@@ -1,5 +1,6 @@
 """A call like a given one, on random values, to run on any route and compare with the reference."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic
@@ -85,8 +86,8 @@ class Trial(Generic[AnySpec]):
         if live:
             leaves = {name: t for name, t in self.spec.tensors().items() if t.requires_grad}
             operands = list(live), list(leaves.values()), list(live.values())
-            # On autograd's own thread, cuBLAS would warn if it were the first to use the GPU.
-            with torch.autograd.set_multithreading_enabled(False):
+            with warnings.catch_warnings():  # autograd's thread may meet the GPU first in cuBLAS
+                warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no")
                 grads = torch.autograd.grad(*operands, materialize_grads=True)
             found |= {f"the gradient to {n}": grad for n, grad in zip(leaves, grads, strict=True)}
         return found
