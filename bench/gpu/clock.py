@@ -37,12 +37,14 @@ def milliseconds(work: Work, calls: int = 1) -> float:
     return 1e3 * (time.perf_counter() - start) / calls
 
 
+def _calls_a_round(once: float) -> int:
+    """Five if they fit in 100 ms, so that the host can run ahead, and enough to fill 10 ms."""
+    return max(1, min(5, int(100 / once)), min(50, round(10 / once))) if GPU else 1
+
+
 def in_turns(**works: Work) -> Row:
-    """Time each work in nine rounds, of about 10 ms or three calls."""
-    calls = {
-        name: max(3, min(50, round(10 / milliseconds(work)))) if GPU else 1
-        for name, work in works.items()
-    }
+    """Time each work in nine rounds."""
+    calls = {name: _calls_a_round(milliseconds(work)) for name, work in works.items()}
     rounds = [
         [milliseconds(work, calls[name]) for name, work in works.items()]
         for _ in range(9 if GPU else 1)

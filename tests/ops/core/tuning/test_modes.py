@@ -1,5 +1,7 @@
 """The choice under forcing, tracing, transforms and capture, and among the real kernels."""
 
+import warnings
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -83,7 +85,6 @@ def test_compiling_with_no_eager_step_checks_a_kernel_and_uses_it(real_kernels, 
 
 
 @pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_a_graph_capture_makes_no_choice_and_a_later_step_no_sync(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(tuning, "TUNER", tuning.Tuner())
@@ -97,6 +98,7 @@ def test_a_graph_capture_makes_no_choice_and_a_later_step_no_sync(monkeypatch, t
     model, x = sf.SANAIN(sf.models.create("small")).cuda(), torch.randn(8, 1, 28, 28).cuda()
     target = torch.arange(8).cuda()
     model(x, target).loss.backward()
+    warnings.filterwarnings("ignore", "Synchronization debug mode")  # the module's mark beats a test's
     torch.cuda.set_sync_debug_mode("error")
     try:
         model(x, target).loss.backward()
