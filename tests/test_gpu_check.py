@@ -114,3 +114,19 @@ def test_the_full_mode_finds_the_gpu_tests(tmp_path):
     assert "tests/kernels/test_steerable_conv.py -k" in commands
     assert "tests/ops/test_warp_copies.py -m gpu -k" in commands
     assert "--tool racecheck" in commands
+
+
+def test_the_manual_shows_the_times_on_record(tmp_path):
+    root = SCRIPT.parents[1]
+    for folder in ("bench", "docs"):
+        shutil.copytree(root / folder, tmp_path / folder)
+    pages = {
+        name: (root / name).read_text()
+        for name in ("README.md", "docs/gpu.md", "docs/gpu-kernels.md")
+    }
+    for name, shown in pages.items():
+        stale, count = re.subn(r"(<!-- gpu: \w+ -->\n)", r"\1stale\n", shown)
+        assert count
+        (tmp_path / name).write_text(stale)
+    subprocess.run([sys.executable, "-m", "bench.gpu.tables"], cwd=tmp_path, check=True)
+    assert {name: (tmp_path / name).read_text() for name in pages} == pages

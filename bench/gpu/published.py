@@ -79,10 +79,14 @@ def measure(name: str, turns: Turns) -> Iterator[Row]:
     fast = sf.accelerate(model)
     shape = (LARGER * case.shape[0], *case.shape[1:]) if GPU else case.small
     x = torch.randn(shape, device=DEVICE)
+    few = x[: max(2, len(x) // LARGER)]
+    if refused := attempt(lambda: training(model, few, torch.float32)() or {}, "skipped"):
+        yield refused  # escnn's InnerBatchNorm gives cuDNN more axes than it takes, on volumes
+        return
     for dtype in PRECISIONS:
         attempt(partial(departure, fast, model, x[:2], dtype))
         for each in (model, fast):
-            attempt(training(each, x[: max(2, len(x) // LARGER)], dtype))
+            attempt(training(each, few, dtype))
             each.zero_grad()
     turns.alone(search_cudnn=False)
     for dtype in PRECISIONS:

@@ -60,7 +60,7 @@ def workload_ratios(nets: dict[str, Row]) -> tuple[float, float, float]:
 
 def workloads(rows: list[Row]) -> str:
     head = ["network", "escnn, ms", "plain CNN, ms", "ours, eager, ms", "`graphed`, ms"]
-    lines = [[*head, "one graph, ms", "against escnn", "against the plain CNN", "less memory"]]
+    lines = [[*head, "one graph, ms", "against escnn", "against the plain CNN", "memory, against escnn"]]
     for name, nets in steps(rows).items():
         ours = (ms(nets["ours"], way) for way in ("eager", "graphed", "graph"))
         spent = (f"{each:.1f}" for each in (best(nets["escnn"]), best(nets["dense"]), *ours))
@@ -127,7 +127,8 @@ def layers(rows: list[Row]) -> str:
         for name in ROUTES:
             row = routes.get(f"{name} (triton)")
             share = "" if row is None else f"{ms(row, 'graph') / cudnn:.2f}"
-            cells.append(f"**{share}**" if share.startswith("0") else share)
+            wins = share.startswith("0") and name != "dense"  # which is cuDNN itself
+            cells.append(f"**{share}**" if wins else share)
         lines.append(cells)
     return markdown(*lines)
 

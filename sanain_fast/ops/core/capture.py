@@ -84,6 +84,7 @@ def captured(
             finally:
                 _end(graph)
         except Exception as error:
+            _clear_backward_error(device)
             cause = str(error).partition("\n")[0]
             raise NotCapturable(f"its capture failed ({type(error).__name__}: {cause})") from None
         finally:
@@ -101,3 +102,9 @@ def _end(graph: torch.cuda.CUDAGraph) -> None:
             empty.capture_begin(capture_error_mode="thread_local")
             empty.capture_end()
         raise
+
+
+def _clear_backward_error(device: torch.device) -> None:
+    """A library that fails on autograd's thread leaves its error for that thread's next launch."""
+    with suppress(RuntimeError), torch.inference_mode(False), torch.enable_grad():
+        torch.ones(1, device=device, requires_grad=True).square().backward()

@@ -98,7 +98,7 @@ def test_a_graph_capture_makes_no_choice_and_a_later_step_no_sync(monkeypatch, t
     model, x = sf.SANAIN(sf.models.create("small")).cuda(), torch.randn(8, 1, 28, 28).cuda()
     target = torch.arange(8).cuda()
     model(x, target).loss.backward()
-    warnings.filterwarnings("ignore", "Synchronization debug mode")  # the module's mark beats a test's
+    warnings.filterwarnings("ignore", "Synchronization debug mode")
     torch.cuda.set_sync_debug_mode("error")
     try:
         model(x, target).loss.backward()
