@@ -136,7 +136,7 @@ def distinct_calls(work: Callable[[], Any]) -> list[tuple[list[Route], Trial]]:
             calls[key] = routes, Trial(spec)
         return routes[-1]
 
-    with mock.patch.object(registry, "choose", choose):
+    with mock.patch.object(registry, "choose", choose), sf.use_backend("reference"):  # no chains
         work()
     return list(calls.values())
 

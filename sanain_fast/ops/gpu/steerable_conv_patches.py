@@ -17,6 +17,7 @@ from sanain_fast.ops.steerable_conv import OP, SteerableConv
 from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 
 _ALIGNED = 8  # the channels that cuDNN reads at once
+_MOST_CHANNELS = 16  # it compiles anew for each count
 _MOST_GROWTH = 4  # the patches' memory, as a multiple of the result's
 _PIXELS, _TERMS = 128, 32  # of a program's tile
 
@@ -49,6 +50,7 @@ def _patches(spec: SteerableConv) -> Tensor:
     support.kernels("patches").write_patches[(-(-pixels // _PIXELS),)](
         *(x, patches, pixels, *sizes, *x.stride()[:2], *_three(x.stride()[2:], 0)),
         *(*constants, row, _PIXELS, terms),
+        num_warps=8 if x.ndim == 5 and x.element_size() > 2 else 4,  # or it would spill
         num_stages=1,
         **support.LAUNCH,
     )
@@ -106,6 +108,8 @@ def _backward(spec: SteerableConv, back: Backward) -> Gradients:
 def _limits(spec: SteerableConv) -> str | None:
     if spec.groups > 1:
         return "it takes no groups"
+    if spec.x.shape[1] > _MOST_CHANNELS:
+        return f"it is for first layers, of up to {_MOST_CHANNELS} input channels"
     pixels = len(spec.x) * max(math.prod(spec.x.shape[2:]), math.prod(spec.output_shape[2:]))
     return support.too_many(pixels) or support.too_dense(spec.basis)
 

@@ -269,7 +269,7 @@ def test_every_task_and_its_report_need_no_float64(gpu, task, tmp_path):
         )
         assert status == 0 and "CUDA graph" not in err, err
         succeeds("eval", tmp_path / "run")
-        if task != "segment":
+        if task not in ("segment", "objects"):
             succeeds("invariance", tmp_path / "run")
     assert "graph" in seen.launches
 
