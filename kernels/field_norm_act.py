@@ -189,6 +189,7 @@ def statistics(x: Tensor, size: int, step: int) -> Tensor:
         t.height,
         t.lanes,
         wide(x),
+        maxnreg=None if t.pack == 8 else 255,  # only narrow loads tempt the assembler to spill
         num_warps=t.warps,
     )
     launch(

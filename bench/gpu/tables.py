@@ -60,7 +60,8 @@ def workload_ratios(nets: dict[str, Row]) -> tuple[float, float, float]:
 
 def workloads(rows: list[Row]) -> str:
     head = ["network", "escnn, ms", "plain CNN, ms", "ours, eager, ms", "`graphed`, ms"]
-    lines = [[*head, "one graph, ms", "against escnn", "against the plain CNN", "memory, against escnn"]]
+    ratios = "against escnn", "against the plain CNN", "memory, against escnn"
+    lines = [[*head, "one graph, ms", *ratios]]
     for name, nets in steps(rows).items():
         ours = (ms(nets["ours"], way) for way in ("eager", "graphed", "graph"))
         spent = (f"{each:.1f}" for each in (best(nets["escnn"]), best(nets["dense"]), *ours))

@@ -180,6 +180,7 @@ def compile_launches(arch, wanted, report):
     triton.runtime.Autotuner.run = every_configuration
     support.why_not = lambda device, dtype: None
     support._before_ampere = lambda device: arch < 80
+    support.is_hopper = lambda device: arch == 90
     passes.SLAB_BYTES = 2**30  # more slabs would launch nothing new
 
 

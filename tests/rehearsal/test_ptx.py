@@ -51,6 +51,7 @@ def run(body, tally=None):
         ("cvt.rz.f32.s32 %r1, 0x1000003;", 0x4B800001),
         ("fma.rn.f32 %r1, 0f3F800001, 0f3F7FFFFE, 0fBF800000;", 0xA8800000),  # rounded once
         ("sub.f16x2 %r1, 0x40003C00, 0x3C004000;", 0x3C00BC00),
+        ("add.s16x2 %r1, 0x0001FFFF, 0x00020003;", 0x00030002),  # no carry between the halves
         ("max.f32 %r1, 0f7FC00000, 0f3F800000;", 0x3F800000),
         ("setp.ne.f32 %p0|%p1, 0f7FC00000, 0f00000000; selp.b32 %r1, 1, 2, %p1;", 1),
         ("shfl.sync.down.b32 %r1, %r0, 1, 0x181f, -1;", LANES + (LANES % 8 < 7)),

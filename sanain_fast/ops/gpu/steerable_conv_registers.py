@@ -140,7 +140,8 @@ def _gradient_tile(source: Spectrum, grad: Spectrum) -> tuple[int, int]:
     The larger tiles are the faster on an H100 where the layer fills them.
     """
     if max(step.matrices for step in recipe_for(source.basis).steps) <= 2:  # as with a 1×1 filter
-        return 4, 128 if grad.fields > 64 else 64
+        fits = support.is_hopper(grad.values.device)  # on sm_120, 128 fields would spill
+        return 4, 128 if fits and grad.fields > 64 else 64
     return 2 if len(source.values) % 4 else 4, 16  # 32 fields would spill registers
 
 

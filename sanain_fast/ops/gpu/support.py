@@ -69,6 +69,10 @@ def _before_ampere(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) < AMPERE
 
 
+def is_hopper(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
+
+
 def only_if_forced(x: Tensor) -> str | None:
     return None if x.is_cuda and not interpreting() else "Triton's interpreter is for tests"
 

@@ -9,7 +9,7 @@ NUMPY = {
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
 }
 BYTES = {kind: dtype.itemsize for kind, dtype in NUMPY.items()}
-BYTES |= {"bf16": 2, "tf32": 4, "f16x2": 4, "bf16x2": 4, "pred": 1}
+BYTES |= {"bf16": 2, "tf32": 4, "f16x2": 4, "bf16x2": 4, "s16x2": 4, "u16x2": 4, "pred": 1}
 
 
 def decode(bits, kind):
