@@ -64,6 +64,7 @@ def warps(dtype):
         ndim = x.ndim - 2
         scale = meta(2, len(x), ndim, dtype=precise)
         stem = sf.models.create(name).stem.to("meta", precise)
+        stem(x).sum().backward()
         options = (f"{group}.trivial", f"{group}.regular", 3, [1] * ndim, [1] * ndim, 1)
         for moments, fill in ((True, "zeros"), (False, "reflect")):
             ops.warp_conv(x, scale, stem.weight, None, *options, moments, fill).sum().backward()
