@@ -17,7 +17,7 @@ def _divide(index: tl.tensor, size: tl.tensor) -> tl.tuple:
 
 
 @inline
-def halved(sizes: tl.tuple) -> tl.tuple:
+def _halved(sizes: tl.tuple) -> tl.tuple:
     return tl.maximum(sizes[0] // 2, 1), tl.maximum(sizes[1] // 2, 1), tl.maximum(sizes[2] // 2, 1)
 
 
@@ -34,7 +34,7 @@ def _position(row: tl.tensor, sizes: tl.tuple, WINDOWS: tl.constexpr) -> tl.tupl
 
 @inline
 def window_start(pooled_row: tl.tensor, sizes: tl.tuple, WINDOWS: tl.constexpr) -> tl.tensor:
-    row, position = _position(pooled_row, halved(sizes), WINDOWS)
+    row, position = _position(pooled_row, _halved(sizes), WINDOWS)
     for axis in tl.static_range(3):
         row = row * sizes[axis] + 2 * position[axis]
     return row
@@ -54,7 +54,7 @@ def unpool(
     sizes: tl.tuple, WINDOWS: tl.constexpr, WIDE: tl.constexpr,
 ) -> tl.tensor:
     """Collect the gradient from the windows that cover these rows."""
-    halves = halved(sizes)
+    halves = _halved(sizes)
     sample, position = _position(row, sizes, WINDOWS)
     total = tl.zeros([row.shape[0], columns[0].shape[0]], WIDE)
     for z in tl.static_range(1 + WINDOWS[0] // 3):

@@ -10,8 +10,8 @@ from sanain_fast.ops.core.route import Route
 from sanain_fast.ops.gpu import steerable_conv_dense as dense
 from sanain_fast.ops.gpu import steerable_conv_registers as registers
 from sanain_fast.ops.gpu import support
+from sanain_fast.ops.gpu.bias import add_bias, bias_gradient
 from sanain_fast.ops.steerable_conv import SteerableConv
-from sanain_fast.reference.steerable_conv import bias_gradient, expand_bias
 
 
 def _conv(spec: ConvTranspose) -> SteerableConv:
@@ -30,7 +30,7 @@ def _transposed(
         y = differentiate(spec.conv(unread), Backward([spec.x], (), ["x"]))["x"]
         assert y is not None
         if spec.bias is not None:
-            y += expand_bias(spec.bias, spec.basis.source).view(-1, *[1] * spec.basis.ndim)
+            add_bias(y, spec.bias, spec.basis.source)
         return y
 
     def backward(spec: ConvTranspose, back: Backward) -> Gradients:

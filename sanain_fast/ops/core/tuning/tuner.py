@@ -117,14 +117,15 @@ class Tuner:
         """The last of `routes` is the reference. It takes any call for which nothing is checked."""
         key = _key(spec)
         try:
-            is_new = key not in self.chosen
+            choice = self.chosen.get(key)
         except TypeError:  # symbolic sizes have no hash
             return self._choose_anew(routes, spec, None)
-        if is_new:
+        if choice is None:
             route = self._choose_anew(routes, spec, key)
-            if key not in self.chosen or not _for_replay.get():
+            choice = self.chosen.get(key)
+            if choice is None or not _for_replay.get():
                 return route
-        eager, replayed = self.chosen[key]
+        eager, replayed = choice
         if replayed is eager:
             return eager
         if _for_replay.get():
