@@ -7,10 +7,11 @@ from statistics import geometric_mean
 from typing import Any
 
 from bench.pages import ROOT, fill, markdown
+from bench.speed.comparisons import times
+from bench.speed.workloads import WORKLOADS, spelled
 
 RECORD = ROOT / "bench/results/gpu.jsonl"
 PAGES = ("README.md", "docs/gpu.md", "docs/gpu-kernels.md")
-WORKLOADS = ("affnist", "sim2mnist", "cifar10", "imagenet", "shrec17")
 PRECISIONS = ("float32", "bfloat16")
 ROUTES = ("dense", "registers", "harmonic", "rows+matmul")
 PATCHES = "patches (triton)"
@@ -35,14 +36,6 @@ def ms(row: Row, way: str) -> float:
 
 def best(row: Row) -> float:
     return min(row[key][1] for key in row if key.endswith("_ms"))
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.{0 if ratio >= 9.95 else 1 if ratio >= 1.95 else 2}f}×"
-
-
-def spelled(shape: list[int]) -> str:
-    return "×".join(map(str, shape))
 
 
 def steps(rows: list[Row]) -> dict[str, dict[str, Row]]:
